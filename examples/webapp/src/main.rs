@@ -1,0 +1,3 @@
+//! A small operator, written as a user would write it.
+
+fn main() {}

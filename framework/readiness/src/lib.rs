@@ -1,0 +1,1 @@
+//! Judges whether enough of a Kubernetes workload is running.

@@ -1,0 +1,3 @@
+//! A node provisioner that serves Karpenter's API.
+
+fn main() {}

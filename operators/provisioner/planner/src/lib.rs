@@ -1,0 +1,1 @@
+//! Plans the cheapest nodes for pending Kubernetes pods.

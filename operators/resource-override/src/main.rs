@@ -1,0 +1,3 @@
+//! An operator that overrides the resource requests and limits of new pods.
+
+fn main() {}
