@@ -1,0 +1,120 @@
+//! One object of the input: where it is, what it is, and decoding it.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Error;
+use crate::error::{Printable, json_cause};
+use crate::split::Json;
+
+/// A Kubernetes object that has been found but not decoded. It is cheap to clone.
+///
+/// It displays as its place and identity, such as `app.yaml:12: Deployment shop/web`, safe to print.
+#[derive(Clone)]
+pub struct Object {
+    pub(crate) file: Arc<str>,
+    pub(crate) line: usize,
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
+    /// The type comes from a typed list, and `json` lacks it.
+    pub(crate) inherits_type: bool,
+    pub(crate) json: Json,
+}
+
+impl Object {
+    /// The name of the file that holds the object.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The line on which the object starts, counted from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// The group and version, such as `apps/v1`.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    /// The API group, which is empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The kind, such as `Deployment`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The name, else the `generateName`, else nothing.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The namespace, if the object states one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Decodes the object, with its `apiVersion` and `kind` even where only its list stated them.
+    ///
+    /// As in the API server, a `null` that the type has no place for counts as an absent field.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let json = self.json.as_str();
+        if !self.inherits_type
+            && let Ok(decoded) = serde_json::from_str(json)
+        {
+            return Ok(decoded);
+        }
+        // Only the rare object pays for a tree and for tracking the path.
+        let mut tree: Value =
+            serde_json::from_str(json).map_err(|error| Error::new(self, json_cause(&error)))?;
+        remove_nulls(&mut tree);
+        tree["apiVersion"] = self.api_version().into();
+        tree["kind"] = self.kind().into();
+        serde_path_to_error::deserialize(tree).map_err(|failed| match failed.path().iter().len() {
+            0 => Error::new(self, failed.inner()),
+            _ => self.error(failed.path(), failed.inner()),
+        })
+    }
+
+    /// An error about one of this object's fields, for the caller's own checks.
+    pub fn error(&self, field: impl Display, cause: impl Display) -> Error {
+        Error::new(self, format_args!("{field}: {cause}"))
+    }
+}
+
+fn remove_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(remove_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
+impl Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.kind.is_empty() { "object" } else { &self.kind };
+        write!(f, "{}:{}: {}", Printable(&self.file), self.line, Printable(kind))?;
+        match (&self.namespace, self.name()) {
+            (_, "") => Ok(()),
+            (Some(namespace), name) => write!(f, " {}/{}", Printable(namespace), Printable(name)),
+            (None, name) => write!(f, " {}", Printable(name)),
+        }
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}

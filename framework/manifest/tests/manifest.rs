@@ -1,0 +1,167 @@
+//! Reading files as people save them, and refusing bad ones clearly.
+
+use std::collections::BTreeMap;
+
+use seaworthy_manifest::{read_bytes, read_path, read_str};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const POD: &str = "apiVersion: v1\nkind: Pod\n";
+
+fn values(input: impl AsRef<[u8]>) -> Vec<Value> {
+    read_bytes("f", input.as_ref()).unwrap().iter().map(|object| object.decode().unwrap()).collect()
+}
+
+fn places(input: &str) -> Vec<String> {
+    read_str("f", input).unwrap().iter().map(ToString::to_string).collect()
+}
+
+fn error(input: impl AsRef<[u8]>) -> String {
+    read_bytes("f", input.as_ref()).unwrap_err().to_string()
+}
+
+fn field(yaml: &str) -> Value {
+    values(format!("{POD}v: {yaml}\n"))[0]["v"].take()
+}
+
+#[test]
+fn every_way_to_save_two_objects_gives_the_same() {
+    let pod =
+        |name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "text": "é\n😀\n"});
+    let (a, b) = (pod("a"), pod("b"));
+    let part = |name| format!("{POD}metadata:\n  name: {name} # note\ntext: |\n  é\n  😀\n");
+    let yaml = format!("{}---\n{}", part("a"), part("b"));
+    let untyped = |pod: &Value| json!({"metadata": pod["metadata"], "text": pod["text"]});
+    let texts = [
+        yaml.clone(),
+        yaml.replace('\n', "\r\n"),
+        format!("\u{feff}{}---\n\u{feff}{}", part("a"), part("b")),
+        format!("# head\n---\n---\n# nothing\n---\n{yaml}...\n---\n"),
+        format!("{a}{b}"),
+        format!("\u{feff}{a:#}\r\n{b:#}\r\n"),
+        format!("{a}\n---\n{b}"),
+        format!("[{a}, {b}]"),
+        json!({"apiVersion": "v1", "kind": "List", "items": [a, {"kind": "List", "items": [b]}]}).to_string(),
+        json!({"apiVersion": "v1", "kind": "PodList", "items": [untyped(&a), untyped(&b)]}).to_string(),
+    ];
+    let expected = [a, b];
+    for text in texts {
+        assert_eq!(values(&text), expected, "{text}");
+        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert_eq!(values(text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()), expected, "{text}");
+        }
+    }
+}
+
+#[test]
+fn empty_input_has_no_objects() {
+    for text in ["", "\n", "# nothing", "---\n---", "[]", "kind: List", "{kind: PodList, items: null}"] {
+        assert!(values(text).is_empty(), "{text}");
+    }
+}
+
+#[test]
+fn objects_know_their_place() {
+    let yaml = "kind: PodList\napiVersion: v1\nitems:\n- metadata:\n    name: a\n- metadata: {name: b, namespace: c}\n";
+    let custom = "---\n# note\napiVersion: x.dev/v1\nkind: AllowList\nmetadata: {generateName: d-}";
+    assert_eq!(places(&format!("{yaml}{custom}")), ["f:4: Pod a", "f:6: Pod c/b", "f:9: AllowList d-"]);
+    assert_eq!(read_str("f", custom).unwrap()[0].group(), "x.dev");
+    let json = "\n{\"kind\": \"PodList\", \"apiVersion\": \"v1\", \"items\": [\n{},\n\n{}]}";
+    assert_eq!(places(&json.repeat(2)), ["f:3: Pod", "f:5: Pod", "f:7: Pod", "f:9: Pod"]);
+}
+
+#[test]
+fn scalars_mean_what_they_do_to_kubectl() {
+    assert_eq!(
+        field("[yes, Off, n, 'yes', tRue, ~, !!str 1, !!int '1']"),
+        json!([true, false, false, "yes", "tRue", null, "1", 1])
+    );
+    assert_eq!(field("[0644, 0o17, 0x1F, -0b11, 1_000, +5, 089]"), json!([420, 15, 31, -3, 1000, 5, 89]));
+    assert_eq!(field("[2.0, .5, 129e6, 1e30]"), json!([2, 0.5, 129_000_000, 1e30]));
+    for text in ["1e999", "1.2.3", "2024-01-02", "12:30", "100m", "-inf", "0x", "+-1"] {
+        assert_eq!(field(text), text);
+    }
+    assert_eq!(field("{80: a, on: b}"), json!({"80": "a", "true": "b"}));
+}
+
+#[test]
+fn aliases_merges_and_repeated_keys_resolve() {
+    let merged =
+        field("[&a {p: 1, q: 1}, &b {q: 2, r: 2}, {<<: [*a, *b, {}], p: 3}, {<<: *a}, {k: 1, k: 2}]");
+    assert_eq!(
+        merged.as_array().unwrap()[2..],
+        [json!({"p": 3, "q": 1, "r": 2}), json!({"p": 1, "q": 1}), json!({"k": 2})]
+    );
+}
+
+#[test]
+fn bad_input_is_named_with_its_line_and_cause() {
+    for (input, expected) in [
+        (format!("{POD}a: [1\nb: 2"), "invalid YAML"),
+        ("{\"kind\": \"Pod\",\n\"a\": [".into(), "f:2: invalid JSON"),
+        (format!("{POD}{POD}"), "f:4: `kind` appears twice"),
+        (format!("{POD}a: {{{{ .Values.a }}}}"), "f:3: a key must be a string"),
+        (format!("{POD}a: .inf"), "f:3: infinity"),
+        (format!("{POD}a: &a [*a]"), "f:3: an alias is inside its own anchor"),
+        (format!("{POD}<<: 1"), "f:3: `<<` takes a mapping"),
+        (format!("{POD}metadata: {{name: 7}}"), "f:1: metadata.name: invalid type: integer `7`"),
+        ("metadata: {name: a}".into(), "f:1: object a: kind: missing"),
+        ("kind: Pod".into(), "f:1: Pod: apiVersion: missing"),
+        ("{kind: List, items: 1}".into(), "f:1: items: invalid type"),
+        ("hello".into(), "f:1: expected a Kubernetes object, found \"hello\""),
+    ] {
+        assert!(error(&input).contains(expected), "{input}: {}", error(&input));
+    }
+    assert!(error(b"a: 1\n# caf\xe9\n").starts_with("f:2: not valid UTF-8"));
+    assert!(error(b"\xff\xfea\0b").contains("not valid UTF-16"));
+    assert!(error([0; 64]).contains("binary data"));
+    assert!(read_path("absent.yaml").unwrap_err().to_string().starts_with("absent.yaml: "));
+}
+
+#[derive(Debug, Deserialize)]
+struct Counts {
+    #[serde(default)]
+    counts: BTreeMap<String, u8>,
+}
+
+#[test]
+fn null_counts_as_absent() {
+    assert!(
+        read_str("f", &format!("{POD}counts:")).unwrap()[0].decode::<Counts>().unwrap().counts.is_empty()
+    );
+}
+
+#[test]
+fn a_decoding_error_is_one_short_printable_line() {
+    let text = format!("{POD}metadata: {{name: \"a\\e[2J\"}}\ncounts: {{\"b\\n\": {}}}", "x".repeat(9999));
+    let message = read_str("f", &text).unwrap()[0].decode::<Counts>().unwrap_err().to_string();
+    assert!(message.starts_with(r"f:1: Pod a\u{1b}[2J: counts.b\n: invalid type: string"), "{message}");
+    assert!(message.ends_with("expected u8") && message.len() < 700, "{message}");
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+    assert!(field(&nested(99)).is_array());
+    for deep in [nested(100_000), format!("{POD}v: {}", nested(100)), "- ".repeat(100_000)] {
+        assert!(error(&deep).contains("limit"), "{}", error(&deep));
+    }
+    let chain =
+        |link: fn(usize) -> String| format!("{POD}a0: &a0 x\n{}", String::from_iter((0..200).map(link)));
+    assert!(error(chain(|n| format!("a{0}: &a{0} [*a{n}]\n", n + 1))).contains("100 levels"));
+    assert!(error(chain(|n| format!("a{0}: &a{0} [*a{n}, *a{n}]\n", n + 1))).contains("aliases expand"));
+
+    let sparse = tempfile::NamedTempFile::new().unwrap();
+    sparse.as_file().set_len(3 << 30).unwrap();
+    assert!(read_path(sparse.path()).unwrap_err().to_string().ends_with("larger than the limit of 2 GiB"));
+}
+
+#[test]
+fn a_hundred_thousand_pods_are_within_the_limits() {
+    let text = format!(
+        "apiVersion: v1\nkind: PodList\nitems:\n- spec: &s {{a: b}}\n{}",
+        "- spec: *s\n".repeat(99_999)
+    );
+    let objects = read_str("f", &text).unwrap();
+    assert_eq!((objects.len(), objects[99_999].line()), (100_000, 100_003));
+}
