@@ -1,0 +1,167 @@
+//! The words of a verdict: which pods, the cause as the cluster gave it, and what to do.
+
+use super::{Finding, Member, census::Census, table::Tally};
+use crate::{
+    Reason, State,
+    objects::{Condition, Controller, Replicated},
+    text::bounded,
+};
+
+/// How many pods a message names.
+const NAMED_PODS: usize = 3;
+/// The longest pod name in a message. Generated names are never longer.
+const NAME_LIMIT: usize = 63;
+
+pub(super) const NO_NODES: &str = "No node is eligible, so nothing serves. If one should be, check the node selector, affinity and tolerations.";
+pub(super) const PAUSED: &str =
+    "Paused before its template was rolled out: `kubectl rollout resume` continues.";
+
+pub(super) fn terminating() -> Finding {
+    Finding::new(State::Terminating, Reason::None, "The object is being deleted.")
+}
+
+pub(super) fn not_observed() -> Finding {
+    Finding::new(State::Progressing, Reason::NotObserved, "Its controller has not yet seen the latest spec.")
+}
+
+pub(super) fn summary(tally: &Tally) -> String {
+    let counts = tally.counts;
+    let head = format!("{} of {} pods available", counts.available, counts.desired);
+    match counts.available_of_any_revision - counts.available {
+        0 => format!("{head}."),
+        old => format!("{head}, and {old} of an old revision."),
+    }
+}
+
+pub(super) fn update_pending(outdated: &[&Member]) -> String {
+    let subject = subject(outdated, "has", "have");
+    format!("{subject} an outdated template: with OnDelete, a pod is updated only when someone deletes it.")
+}
+
+pub(super) fn failing(pods: &[&Member]) -> String {
+    let (cause, name) = pods.first().map_or(("", ""), |pod| (pod.cause(), pod.name()));
+    let command = if cause.contains(" code ") { "logs --all-containers" } else { "describe pod" };
+    format!(
+        "{} See `kubectl {command} {}`.",
+        sentence(pods, "is", "are", "failing"),
+        bounded(name, NAME_LIMIT)
+    )
+}
+
+pub(super) fn refused(refusal: &Condition) -> String {
+    format!(
+        "The API server refuses its pods: {}. Lift that limit, or change the template.",
+        refusal.explanation()
+    )
+}
+
+pub(super) fn gated(pods: &[&Member]) -> String {
+    format!(
+        "{} Whoever set the gate must remove it.",
+        sentence(pods, "is", "are", "behind a scheduling gate")
+    )
+}
+
+pub(super) fn without_node(pods: &[&Member]) -> String {
+    sentence(pods, "has", "have", "no node")
+}
+
+pub(super) fn tolerated(tally: &Tally, pods: &[&Member]) -> String {
+    let remedy = match tally.spec.controller {
+        Controller::DaemonSet(_) => "Make room on the node, or exclude it.",
+        _ => "Add a node that fits, or ask for fewer replicas.",
+    };
+    format!("{}{} The floor of {} is met. {remedy}", without_node(pods), withheld(tally), tally.counts.floor)
+}
+
+pub(super) fn below_floor(tally: &Tally, pods: &[&Member]) -> String {
+    let remedy = match tally.counts.available {
+        0 => "Add a node that fits, or correct what the template asks for.",
+        _ => "Add a node that fits, relax the rule, or lower the floor.",
+    };
+    format!("{}{} The floor is {}. {remedy}", without_node(pods), withheld(tally), tally.counts.floor)
+}
+
+pub(super) fn storage(pods: &[&Member]) -> String {
+    format!(
+        "{} Check the claims with `kubectl describe pvc`.",
+        sentence(pods, "is", "are", "waiting for a volume")
+    )
+}
+
+pub(super) fn nominated(pods: &[&Member]) -> String {
+    sentence(pods, "is", "are", "waiting for room")
+}
+
+pub(super) fn undecided(pods: &[&Member]) -> String {
+    let sentence = sentence(pods, "is", "are", "waiting to be scheduled");
+    format!("{sentence} If this lasts, check that the scheduler runs and that volumes are being provisioned.")
+}
+
+pub(super) fn starting(pods: &[&Member]) -> String {
+    sentence(pods, "is", "are", "not yet available")
+}
+
+pub(super) fn leaving(pods: &[&Member], spec: &Replicated) -> String {
+    let consequence = match spec.controller {
+        Controller::StatefulSet(_) => {
+            "A StatefulSet replaces a pod only once it is gone: if this lasts, check its node."
+        }
+        _ => "That may free a node.",
+    };
+    format!("{} {consequence}", sentence(pods, "is", "are", "terminating"))
+}
+
+pub(super) fn rolling_out(census: &Census) -> String {
+    let old: Vec<_> = census.live().filter(|member| member.old).collect();
+    match old.as_slice() {
+        [] => "Waiting for the ReplicaSet of the present template.".to_owned(),
+        old => format!("{} still to be replaced.", subject(old, "is", "are")),
+    }
+}
+
+pub(super) fn scaling_down(unschedulable: &[&Member]) -> String {
+    match unschedulable {
+        [] => "Surplus pods are still to be removed.".to_owned(),
+        pods => format!("Surplus pods are still to be removed. {}", without_node(pods)),
+    }
+}
+
+pub(super) fn missing(tally: &Tally) -> String {
+    let missing = tally.counts.desired.saturating_sub(tally.live);
+    format!(
+        "Waiting for {missing} more to be created. If this lasts, look for FailedCreate in `kubectl events`."
+    )
+}
+
+/// `a`, `a and b`, or `a, b, c and 4 more`.
+pub(super) fn names(pods: &[&Member]) -> String {
+    let mut names: Vec<_> = pods.iter().take(NAMED_PODS).map(|pod| bounded(pod.name(), NAME_LIMIT)).collect();
+    let last =
+        if pods.len() > NAMED_PODS { Some(format!("{} more", pods.len() - NAMED_PODS)) } else { names.pop() };
+    let last = last.unwrap_or_default();
+    if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }
+}
+
+fn withheld(tally: &Tally) -> String {
+    match tally.withheld {
+        0 => String::new(),
+        withheld => format!(" OrderedReady holds back {withheld} more."),
+    }
+}
+
+fn subject(pods: &[&Member], singular: &str, plural: &str) -> String {
+    match pods {
+        [_] => format!("Pod {} {singular}", names(pods)),
+        _ => format!("Pods {} {plural}", names(pods)),
+    }
+}
+
+/// Quotes one pod's cause: that of an up-to-date pod if there is one, since old pods are on their way out.
+fn sentence(pods: &[&Member], singular: &str, plural: &str, predicate: &str) -> String {
+    let subject = subject(pods, singular, plural);
+    match pods.iter().filter(|pod| !pod.cause().is_empty()).min_by_key(|pod| !pod.newest) {
+        Some(pod) => format!("{subject} {predicate}: {}.", pod.cause()),
+        None => format!("{subject} {predicate}."),
+    }
+}

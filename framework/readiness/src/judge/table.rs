@@ -1,0 +1,240 @@
+//! The decision table for kinds with replicas. The row numbers are those of `docs/readiness.md`.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Class, Finding, Judgement,
+    census::{Census, Member},
+    clock::{Clock, after},
+    explain, rollout,
+};
+use crate::{
+    Floor, Policy, Reason, State, Workload,
+    objects::{Condition, Controller, Replicated, Strategy},
+    verdict::Counts,
+};
+
+/// A workload's pods, counted.
+pub(super) struct Tally<'a> {
+    pub(super) spec: &'a Replicated,
+    pub(super) census: &'a Census<'a>,
+    pub(super) counts: Counts,
+    pub(super) live: u32,
+    pub(super) old: u32,
+    /// Ordinals that OrderedReady does not create while a lower one is unschedulable.
+    pub(super) withheld: u32,
+    /// A StatefulSet has a pod outside its range of ordinals.
+    has_surplus: bool,
+}
+
+pub(super) fn judge(
+    workload: &Workload,
+    spec: &Replicated,
+    census: &Census,
+    policy: &Policy,
+    clock: &Clock,
+) -> Judgement {
+    let tally = Tally::new(spec, census, policy);
+    let finding = first_match(workload, &tally, policy, clock);
+
+    let mut warnings = Vec::new();
+    if matches!(finding.reason, Reason::Unschedulable | Reason::Settling) {
+        warnings.extend(rollout::deadlock_ahead(&tally));
+    }
+    if let Some(Floor::Count(count)) = policy.floor
+        && (1..count).contains(&spec.desired)
+    {
+        let desired = spec.desired;
+        warnings
+            .push(format!("The floor of {count} is more than the desired replicas, so {desired} is used."));
+    }
+    (finding, tally.counts, warnings)
+}
+
+fn first_match(workload: &Workload, tally: &Tally, policy: &Policy, clock: &Clock) -> Finding {
+    let Tally { spec, census, counts, live, old, .. } = *tally;
+    let summary = explain::summary(tally);
+    let told = |details: String| format!("{summary} {details}");
+
+    // Rows 1 and 2.
+    if workload.deleting {
+        return explain::terminating();
+    }
+    if spec.observed_generation.is_none_or(|observed| Some(observed) < workload.generation) {
+        return explain::not_observed();
+    }
+    // Rows 3 and 4.
+    if counts.desired == 0 && live == 0 {
+        return match spec.controller {
+            Controller::DaemonSet(_) => {
+                Finding::new(State::Ready, Reason::NoEligibleNodes, explain::NO_NODES)
+            }
+            _ => Finding::new(State::Ready, Reason::ScaledToZero, "Scaled to zero: nothing serves."),
+        };
+    }
+    if counts.available == counts.desired && live == counts.desired && !tally.has_surplus {
+        let outdated: Vec<_> = census.live().filter(|member| !member.newest).collect();
+        return if spec.strategy == Strategy::OnDelete && !outdated.is_empty() {
+            Finding::new(State::Ready, Reason::UpdatePending, told(explain::update_pending(&outdated)))
+        } else {
+            Finding::new(State::Ready, Reason::None, summary)
+        };
+    }
+    // Row 5.
+    let deployment = match &spec.controller {
+        Controller::Deployment(deployment) => Some(deployment),
+        _ => None,
+    };
+    let awaits_replica_set = deployment.is_some() && census.target.is_none();
+    if deployment.is_some_and(|deployment| deployment.paused) && (awaits_replica_set || old > 0) {
+        return Finding::new(State::Suspended, Reason::Paused, told(explain::PAUSED.into()));
+    }
+    // Rows 6 and 7.
+    if let Some(finding) =
+        failure(census, spec.replica_failure.as_ref(), clock, &told).or_else(|| gated(census, &told))
+    {
+        return finding;
+    }
+    // Rows 8 and 9.
+    let unschedulable = census.of(Class::Unschedulable);
+    let (leaving, next_overdue) = tally.leaving(policy, clock);
+    let accounted = tally.is_accounted_for() && !unschedulable.is_empty();
+    if accounted && counts.available >= counts.floor && old == 0 && tally.has_witness() && leaving.is_empty()
+    {
+        let latest = unschedulable.iter().filter_map(|member| member.pod.since).max();
+        let message = told(explain::tolerated(tally, &unschedulable));
+        return match clock.pending(latest, policy.settle) {
+            None => Finding::new(State::Degraded, Reason::Unschedulable, message),
+            settled => Finding::new(State::Progressing, Reason::Settling, message).until(settled),
+        };
+    }
+    // Row 10.
+    if let Some(finding) = in_transit(census, clock, &told) {
+        return finding;
+    }
+    if !leaving.is_empty() {
+        return clock
+            .wait(Reason::PodsTerminating, told(explain::leaving(&leaving, spec)))
+            .until(next_overdue);
+    }
+    // Row 11.
+    let unproven = !tally.has_witness() && counts.available_of_any_revision > 0;
+    if !unschedulable.is_empty() && (old > 0 || unproven) && !rollout::has_a_step_left(tally) {
+        let message = format!("{} {}", explain::without_node(&unschedulable), rollout::remedy(tally));
+        return clock.wait(Reason::RolloutBlocked, told(message));
+    }
+    // Row 12.
+    if accounted && old == 0 && counts.available < counts.floor {
+        return clock.wait(Reason::BelowFloor, told(explain::below_floor(tally, &unschedulable)));
+    }
+    // Row 13.
+    if old > 0 || awaits_replica_set {
+        clock.wait(Reason::RollingOut, told(explain::rolling_out(census)))
+    } else if live > counts.desired || tally.has_surplus {
+        clock.wait(Reason::ScalingDown, told(explain::scaling_down(&unschedulable)))
+    } else {
+        clock.wait(Reason::PodsMissing, told(explain::missing(tally)))
+    }
+}
+
+/// Row 6. Of two failures, one that has outlasted the grace period comes first.
+pub(super) fn failure(
+    census: &Census,
+    refusal: Option<&Condition>,
+    clock: &Clock,
+    told: &dyn Fn(String) -> String,
+) -> Option<Finding> {
+    let failing: Vec<_> =
+        census.live().filter(|member| member.class == Class::Failing && !member.old).collect();
+    let pods = (!failing.is_empty()).then(|| {
+        let since = failing.iter().filter_map(|member| member.pod.since).min();
+        clock.fail(since, Reason::PodFailing, told(explain::failing(&failing)))
+    });
+    let refusal = refusal.map(|refusal| {
+        clock.fail(refusal.last_transition_time, Reason::CreateRefused, told(explain::refused(refusal)))
+    });
+    match (pods, refusal) {
+        (Some(pods), Some(refusal)) if pods.state == State::Progressing => Some(match refusal.state {
+            State::Stalled => refusal.until(pods.until),
+            _ => pods.until(refusal.until),
+        }),
+        (pods, refusal) => pods.or(refusal),
+    }
+}
+
+/// Row 7.
+pub(super) fn gated(census: &Census, told: &dyn Fn(String) -> String) -> Option<Finding> {
+    let gated = census.of(Class::Gated);
+    (!gated.is_empty())
+        .then(|| Finding::new(State::Suspended, Reason::SchedulingGated, told(explain::gated(&gated))))
+}
+
+/// Row 10, but for terminating pods.
+pub(super) fn in_transit(census: &Census, clock: &Clock, told: &dyn Fn(String) -> String) -> Option<Finding> {
+    type Explain = fn(&[&Member]) -> String;
+    let classes: [(Class, Reason, Explain); 4] = [
+        (Class::Storage, Reason::StorageUnavailable, explain::storage),
+        (Class::Nominated, Reason::Preempting, explain::nominated),
+        (Class::Undecided, Reason::AwaitingScheduler, explain::undecided),
+        (Class::Starting, Reason::PodsNotReady, explain::starting),
+    ];
+    classes.into_iter().find_map(|(class, reason, explain)| {
+        let members = census.of(class);
+        (!members.is_empty()).then(|| clock.wait(reason, told(explain(&members))))
+    })
+}
+
+impl<'a> Tally<'a> {
+    fn new(spec: &'a Replicated, census: &'a Census<'a>, policy: &Policy) -> Self {
+        let (mut withheld, mut has_surplus, mut floor) = (0, false, Floor::Count(1));
+        if let Controller::StatefulSet(set) = &spec.controller {
+            floor = Floor::Majority;
+            let range = i64::from(set.first_ordinal)..i64::from(set.first_ordinal) + i64::from(spec.desired);
+            let present: BTreeSet<_> = census.live().filter_map(|member| member.pod.ordinal()).collect();
+            has_surplus = present.iter().any(|ordinal| !range.contains(ordinal));
+            let blockers =
+                census.of(Class::Unschedulable).into_iter().filter_map(|member| member.pod.ordinal());
+            if let Some(blocker) = blockers.filter(|ordinal| set.ordered && range.contains(ordinal)).min() {
+                let ordinals = u32::try_from(range.end - blocker).unwrap_or(0);
+                let pods = u32::try_from(present.range(blocker..range.end).count()).unwrap_or(ordinals);
+                withheld = ordinals - pods;
+            }
+        }
+        let counts = Counts {
+            desired: spec.desired,
+            floor: policy.floor.unwrap_or(floor).of(spec.desired),
+            available: census.count(|member| member.class == Class::Available && !member.old),
+            available_of_any_revision: census.count(|member| member.class == Class::Available),
+            unschedulable: census.count(|member| member.class == Class::Unschedulable),
+        };
+        let (live, old) = (census.count(|_| true), census.count(|member| member.old));
+        Self { spec, census, counts, live, old, withheld, has_surplus }
+    }
+
+    /// Every replica is available, unschedulable or withheld, and there is no other live pod.
+    fn is_accounted_for(&self) -> bool {
+        let Counts { desired, available, unschedulable, .. } = self.counts;
+        available + unschedulable == self.live
+            && self.live.checked_add(self.withheld) == Some(desired)
+            && !self.has_surplus
+    }
+
+    /// If a pod of the newest revision is unschedulable, another shows that the template can run.
+    pub(super) fn has_witness(&self) -> bool {
+        let any = |class| self.census.live().any(|member| member.newest && member.class == class);
+        !any(Class::Unschedulable) || any(Class::Available)
+    }
+
+    /// The terminating pods that are worth waiting for, and when the next one ceases to be. A StatefulSet
+    /// cannot replace a pod until it is gone, so there a terminating pod always counts.
+    fn leaving(&self, policy: &Policy, clock: &Clock) -> (Vec<&Member<'a>>, Option<jiff::Timestamp>) {
+        let mut leaving = self.census.of(Class::Terminating);
+        if matches!(self.spec.controller, Controller::StatefulSet(_)) {
+            return (leaving, None);
+        }
+        let overdue = |member: &&Member| member.pod.since.map(|due| after(due, policy.grace));
+        leaving.retain(|member| overdue(member) > Some(clock.now));
+        let next = leaving.iter().filter_map(overdue).min();
+        (leaving, next)
+    }
+}

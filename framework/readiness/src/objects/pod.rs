@@ -1,0 +1,257 @@
+//! A pod, reduced to its owner, its revision and how far it has come.
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::metadata::{Conditions, Metadata, list, nullable};
+use crate::text;
+
+/// A pod, read from its JSON. `kind` and `apiVersion` are not needed.
+///
+/// Two readings are equal unless the difference could change a verdict.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Pod {
+    pub(crate) name: Box<str>,
+    pub(crate) owner: Option<Box<str>>,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) revision_hash: Option<Box<str>>,
+    pub(crate) template_generation: Option<i64>,
+    pub(crate) node: Option<Box<str>>,
+    pub(crate) stage: Stage,
+    /// When the stage began; for a terminating pod, when it is due to be gone.
+    pub(crate) since: Option<Timestamp>,
+    /// What holds the pod in its stage, in the words of the kubelet or the scheduler.
+    pub(crate) cause: Box<str>,
+}
+
+/// What can be told of a pod without a clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Succeeded,
+    Failed,
+    Terminating,
+    Ready,
+    Failing,
+    Starting,
+    Gated,
+    Nominated,
+    Storage,
+    Unschedulable,
+    Undecided,
+}
+
+impl Pod {
+    /// The UID of the ReplicaSet or workload that owns it.
+    pub fn owner_uid(&self) -> Option<&str> {
+        self.owner.as_deref()
+    }
+
+    /// The number that ends the name of a StatefulSet's pod.
+    pub(crate) fn ordinal(&self) -> Option<i64> {
+        self.name.rsplit_once('-')?.1.parse().ok()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    #[serde(deserialize_with = "nullable")]
+    metadata: Metadata,
+    #[serde(deserialize_with = "nullable")]
+    spec: Spec,
+    #[serde(deserialize_with = "nullable")]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Option<Box<str>>,
+    scheduler_name: Option<String>,
+    #[serde(deserialize_with = "list")]
+    scheduling_gates: Vec<Gate>,
+}
+
+#[derive(Deserialize)]
+struct Gate {
+    name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: Option<String>,
+    reason: Option<String>,
+    message: Option<String>,
+    nominated_node_name: Option<String>,
+    conditions: Conditions,
+    #[serde(deserialize_with = "list")]
+    init_container_statuses: Vec<Container>,
+    #[serde(deserialize_with = "list")]
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    #[serde(deserialize_with = "nullable")]
+    name: String,
+    #[serde(deserialize_with = "nullable")]
+    ready: bool,
+    #[serde(deserialize_with = "nullable")]
+    restart_count: i64,
+    #[serde(deserialize_with = "nullable")]
+    state: ContainerState,
+    #[serde(deserialize_with = "nullable")]
+    last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerState {
+    waiting: Option<Detail>,
+    running: Option<IgnoredAny>,
+    terminated: Option<Detail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Detail {
+    #[serde(deserialize_with = "nullable")]
+    reason: String,
+    #[serde(deserialize_with = "nullable")]
+    message: String,
+    #[serde(deserialize_with = "nullable")]
+    exit_code: i64,
+}
+
+impl From<Wire> for Pod {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let node = spec.node_name.clone().filter(|node| !node.is_empty());
+        let (stage, since, cause) = match (status.phase.as_deref(), metadata.deletion_timestamp) {
+            (Some("Succeeded"), _) => (Stage::Succeeded, None, String::new()),
+            (Some("Failed"), _) => (Stage::Failed, None, status.why_failed()),
+            (_, Some(due)) => (Stage::Terminating, Some(due), String::new()),
+            _ => match status.conditions.if_true("Ready") {
+                Some(ready) => (Stage::Ready, ready.last_transition_time, String::new()),
+                None if node.is_some() => status.bound(),
+                None => status.unbound(&spec),
+            },
+        };
+        Self {
+            owner: metadata.owner(),
+            name: metadata.name,
+            created: metadata.creation_timestamp,
+            revision_hash: metadata.labels.controller_revision_hash,
+            template_generation: metadata.labels.pod_template_generation.and_then(|label| label.parse().ok()),
+            node,
+            stage,
+            since: since.or(metadata.creation_timestamp),
+            cause: text::quote(&cause).into(),
+        }
+    }
+}
+
+impl Status {
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    fn why_failed(&self) -> String {
+        let own = text::reason_and_message(
+            self.reason.as_deref().unwrap_or(""),
+            self.message.as_deref().unwrap_or(""),
+        );
+        if own.is_empty() { self.containers().find_map(Container::failure).unwrap_or(own) } else { own }
+    }
+
+    fn bound(&self) -> (Stage, Option<Timestamp>, String) {
+        let unready = self.conditions.get("Ready");
+        if let Some(failure) = self.containers().find_map(Container::failure) {
+            return (Stage::Failing, unready.and_then(|ready| ready.last_transition_time), failure);
+        }
+        let cause =
+            self.containers().find_map(Container::delay).or_else(|| unready.map(|ready| ready.explanation()));
+        (Stage::Starting, None, cause.unwrap_or_default())
+    }
+
+    fn unbound(&self, spec: &Spec) -> (Stage, Option<Timestamp>, String) {
+        let refusal = self.conditions.if_false("PodScheduled");
+        if !spec.scheduling_gates.is_empty() || refusal.is_some_and(|c| &*c.reason == "SchedulingGated") {
+            let gates: Vec<_> =
+                spec.scheduling_gates.iter().filter_map(|gate| gate.name.as_deref()).collect();
+            return (Stage::Gated, None, gates.join(", "));
+        }
+        if let Some(node) = self.nominated_node_name.as_deref().filter(|node| !node.is_empty()) {
+            return (Stage::Nominated, None, format!("nominated for node {node}"));
+        }
+        match refusal {
+            Some(refusal) if &*refusal.reason == "Unschedulable" => {
+                let storage = refusal.message.to_ascii_lowercase().contains("volume");
+                let stage = if storage { Stage::Storage } else { Stage::Unschedulable };
+                (stage, refusal.last_transition_time, filter_result(&refusal.message).to_owned())
+            }
+            Some(refusal) => (Stage::Undecided, None, refusal.explanation()),
+            None => {
+                let scheduler = spec.scheduler_name.as_deref().unwrap_or("default-scheduler");
+                (Stage::Undecided, None, format!("no answer yet from {scheduler}"))
+            }
+        }
+    }
+}
+
+impl Container {
+    fn failure(&self) -> Option<String> {
+        let name = &self.name;
+        let waiting = self.state.waiting.as_ref();
+        let looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
+        if let Some(error) = waiting.filter(|waiting| !looping && is_error(&waiting.reason)) {
+            return Some(format!(
+                "container {name}: {}",
+                text::reason_and_message(&error.reason, &error.message)
+            ));
+        }
+        let exit = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());
+        let Some(exit) = exit.filter(|exit| looping || (exit.exit_code != 0 && !self.ready)) else {
+            return looping.then(|| format!("container {name} is in CrashLoopBackOff"));
+        };
+        let code = match exit.reason.as_str() {
+            "" | "Error" => exit.exit_code.to_string(),
+            reason => format!("{} ({reason})", exit.exit_code),
+        };
+        // A crash loop passes through running, terminated and waiting. One text for all three saves writes.
+        Some(if looping || self.restart_count > 1 {
+            format!("container {name} is in CrashLoopBackOff, last exit code {code}")
+        } else {
+            format!("container {name} exited with code {code}")
+        })
+    }
+
+    fn delay(&self) -> Option<String> {
+        match &self.state {
+            _ if self.ready => None,
+            ContainerState { waiting: Some(waiting), .. } if !waiting.reason.is_empty() => {
+                Some(format!("container {}: {}", self.name, waiting.reason))
+            }
+            ContainerState { running: Some(_), .. } => {
+                Some(format!("container {} runs and is not ready", self.name))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Whether a kubelet's reason for waiting is a back-off, or an error in the image or the configuration.
+fn is_error(reason: &str) -> bool {
+    reason.starts_with("Err")
+        || reason.ends_with("Error")
+        || reason.ends_with("BackOff")
+        || matches!(reason, "InvalidImageName" | "RegistryUnavailable" | "SignatureValidationFailed")
+}
+
+/// The scheduler's account of the nodes, without that of what it tried next.
+fn filter_result(message: &str) -> &str {
+    let tails = [" no new claims to deallocate", " preemption: ", ". not found"];
+    tails.iter().filter_map(|tail| message.find(tail)).min().map_or(message, |end| &message[..end])
+}

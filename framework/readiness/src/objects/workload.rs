@@ -1,0 +1,216 @@
+//! The object under judgement, of whatever kind.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde_json::Value;
+
+use super::{
+    Pod,
+    metadata::{Condition, Conditions, Metadata, nullable},
+    replicated::{Controller, Replicated},
+};
+use crate::Policy;
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
+
+/// An object to judge, read from its JSON with `kind` and `apiVersion`.
+///
+/// Deployments, StatefulSets, DaemonSets, ReplicaSets and Jobs are judged with their pods. Pods,
+/// PersistentVolumeClaims, Services and CustomResourceDefinitions have rules of their own. Any other kind is
+/// judged by its conditions, following kstatus.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub(crate) kind: Box<str>,
+    pub(crate) name: Box<str>,
+    pub(crate) namespace: Option<Box<str>>,
+    pub(crate) uid: Box<str>,
+    pub(crate) generation: Option<i64>,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) deleting: bool,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Body {
+    Replicated(Box<Replicated>),
+    Job { suspended: bool, conditions: Conditions },
+    Pod(Box<Pod>),
+    Claim { phase: Box<str> },
+    Service { awaits_address: bool },
+    Definition(Conditions),
+    Resource(Resource),
+}
+
+/// A kind with no rules of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Resource {
+    pub(crate) observed_generation: Option<i64>,
+    pub(crate) conditions: Conditions,
+    pub(crate) has_status: bool,
+    pub(crate) expects_status: bool,
+}
+
+impl Workload {
+    /// Its `kind`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// Its `metadata.name`, or the empty string.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its `metadata.namespace`.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Its `metadata.uid`, or the empty string.
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// Its `metadata.generation`.
+    pub fn generation(&self) -> Option<i64> {
+        self.generation
+    }
+
+    /// A short, stable key for the revision that it asks for, by which to store the start of a wait.
+    ///
+    /// It changes with the pod template and not with the replica count. For other kinds it is the generation.
+    pub fn target_revision(&self) -> String {
+        match self.replicated().and_then(|replicated| replicated.template) {
+            Some(template) => format!("{:016x}", template.0),
+            None => self.generation.unwrap_or(0).to_string(),
+        }
+    }
+
+    /// How long a wait may last: the policy's deadline, else `progressDeadlineSeconds`, else 600 seconds.
+    pub fn deadline(&self, policy: &Policy) -> Duration {
+        let own = match self.replicated().map(|replicated| &replicated.controller) {
+            Some(Controller::Deployment(deployment)) => deployment.progress_deadline,
+            _ => None,
+        };
+        policy.deadline.or(own).unwrap_or(DEFAULT_DEADLINE)
+    }
+
+    /// Whether its verdict depends on pods that it owns, directly or through revisions.
+    pub fn owns_pods(&self) -> bool {
+        matches!(self.body, Body::Replicated(_) | Body::Job { .. })
+    }
+
+    /// How many pods its own status counts. Pods missing from a saved file show as a difference from this.
+    pub fn reported_pods(&self) -> u32 {
+        self.replicated().map_or(0, |replicated| replicated.reported_pods)
+    }
+
+    /// Says that a controller is likely to write this resource's status, as its kind has that subresource.
+    ///
+    /// By kstatus's rules a resource with no status is ready. One marked here is NotObserved instead, until
+    /// it has a status or is older than the policy's `grace`.
+    #[must_use]
+    pub fn expecting_status(mut self) -> Self {
+        if let Body::Resource(resource) = &mut self.body {
+            resource.expects_status = true;
+        }
+        self
+    }
+
+    pub(crate) fn replicated(&self) -> Option<&Replicated> {
+        match &self.body {
+            Body::Replicated(replicated) => Some(replicated),
+            _ => None,
+        }
+    }
+
+    fn read(object: &Value) -> Result<Self, String> {
+        let Head { api_version, kind, metadata } = typed(object)?;
+        let (spec, status) = (&object["spec"], &object["status"]);
+        let group =
+            api_version.as_deref().map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
+        let body = match (group, &*kind) {
+            (Some("apps") | None, "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+            | (Some("") | None, "ReplicationController") => {
+                let wire: super::replicated::Wire = typed(object)?;
+                Body::Replicated(Box::new(wire.into_replicated(
+                    &kind,
+                    metadata.annotations,
+                    &spec["template"],
+                )))
+            }
+            (Some("batch") | None, "Job") => {
+                Body::Job { suspended: spec["suspend"] == true, conditions: loose_conditions(status) }
+            }
+            (Some("") | None, "Pod") => Body::Pod(typed(object)?),
+            (Some("") | None, "PersistentVolumeClaim") => {
+                Body::Claim { phase: status["phase"].as_str().unwrap_or_default().into() }
+            }
+            (Some("") | None, "Service") => Body::Service {
+                awaits_address: spec["type"] == "LoadBalancer"
+                    && status["loadBalancer"]["ingress"][0].is_null(),
+            },
+            (Some("apiextensions.k8s.io") | None, "CustomResourceDefinition") => {
+                Body::Definition(loose_conditions(status))
+            }
+            _ => Body::Resource(Resource {
+                observed_generation: status["observedGeneration"].as_i64(),
+                conditions: loose_conditions(status),
+                has_status: !status.is_null(),
+                expects_status: false,
+            }),
+        };
+        Ok(Self {
+            kind,
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            generation: metadata.generation,
+            created: metadata.creation_timestamp,
+            deleting: metadata.deletion_timestamp.is_some(),
+            body,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Workload {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        // The kind decides how the rest is read, and may come last.
+        Self::read(&Value::deserialize(input)?).map_err(D::Error::custom)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a Kubernetes object")]
+struct Head {
+    api_version: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    kind: Box<str>,
+    #[serde(deserialize_with = "nullable")]
+    metadata: Metadata,
+}
+
+fn typed<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(object).map_err(|error| error.to_string())
+}
+
+/// A custom resource can give its conditions any shape, so a field of another type counts as absent.
+fn loose_conditions(status: &Value) -> Conditions {
+    let condition = |condition: &Value| {
+        let text = |field: &str| Box::from(condition[field].as_str().unwrap_or_default());
+        Condition {
+            r#type: text("type"),
+            status: match condition["status"].as_bool() {
+                Some(flag) => if flag { "True" } else { "False" }.into(),
+                None => text("status"),
+            },
+            reason: text("reason"),
+            message: text("message"),
+            last_transition_time: text("lastTransitionTime").parse().ok(),
+            observed_generation: condition["observedGeneration"].as_i64(),
+        }
+    };
+    Conditions(status["conditions"].as_array().into_iter().flatten().map(condition).collect())
+}
