@@ -12,6 +12,13 @@ pub struct ParseError {
     cause: Cause,
 }
 
+impl ParseError {
+    /// Whether the text is a well-formed quantity, which the API server accepts, of 10<sup>27</sup> or more.
+    pub fn is_too_large(&self) -> bool {
+        self.cause == Cause::TooLarge
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 enum Cause {
     #[error("expected a number with an optional suffix, such as 250m, 2 or 512Mi")]
