@@ -1,1 +1,46 @@
 //! A real Kubernetes control plane with simulated kubelets, for tests and local use.
+//!
+//! A [`Cluster`] is etcd, kube-apiserver, kube-scheduler and kube-controller-manager, started in a few seconds
+//! without root or Docker. Pods are scheduled for real and then only pretend to run, unless their image is
+//! [registered](Admin::register): those run as processes of this machine, under their own ServiceAccounts.
+//!
+//! ```no_run
+//! use seaworthy_testkit::{Cluster, Fault, Target, k8s_openapi::api::apps::v1::Deployment};
+//!
+//! # async fn test(operator: &str, manifest: &str) -> seaworthy_testkit::Result {
+//! let cluster = Cluster::builder().nodes(2).start().await?;
+//! cluster.install(operator).await?;
+//! cluster.inject(Target::image("web:2"), Fault::Crash);
+//! cluster.apply(manifest).await?;
+//! cluster.wait_for_condition(&cluster.api::<Deployment>("default"), "web", "Available", "False").await?;
+//! # Ok(()) }
+//! ```
+//!
+//! [`Cluster`] owns the processes and stages faults. All that goes through the API server is on [`Admin`],
+//! to which it dereferences. [`detached`] runs a cluster that outlives the command that started it.
+
+mod admin;
+mod cluster;
+mod control_plane;
+pub mod detached;
+mod error;
+mod fault;
+mod folder;
+mod http;
+mod images;
+mod kubelet;
+mod network;
+mod process;
+
+pub use k8s_openapi;
+pub use kube;
+
+pub use self::{
+    admin::{Admin, account::Account, audit::Write, nodes::NodeSpec},
+    cluster::{Builder, Cluster},
+    control_plane::binaries::fetch_binaries,
+    error::{Error, Result},
+    fault::{Fault, Target},
+};
+
+const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));

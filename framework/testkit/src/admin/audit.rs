@@ -1,0 +1,200 @@
+//! Reads the audit log: who wrote what, and who has stopped.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::PathBuf,
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+use super::Admin;
+use crate::error::{Error, IoContext, Result};
+
+/// One write request, accepted or refused. A field that does not apply is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Write {
+    /// Such as `system:serviceaccount:shop:operator`.
+    pub user: String,
+    /// The `User-Agent` header.
+    pub user_agent: String,
+    /// `create`, `update`, `patch` (an apply too), `delete` or `deletecollection`.
+    pub verb: String,
+    /// The resource's API group.
+    pub group: String,
+    /// The plural name, such as `deployments`.
+    pub resource: String,
+    /// Such as `status`.
+    pub subresource: String,
+    /// The object's namespace.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// The reply's HTTP status.
+    pub code: u16,
+}
+
+impl Write {
+    /// Whether `who` is this write's user, the name of its ServiceAccount, or the product in its user agent.
+    pub fn is_by(&self, who: &str) -> bool {
+        let account = self.user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        self.user == who
+            || account.is_some_and(|(_, name)| name == who)
+            || self.user_agent.split('/').next() == Some(who)
+    }
+}
+
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = |a: &str, b: &str| format!("{a}/{b}").trim_matches('/').to_owned();
+        let (resource, object) = (path(&self.resource, &self.subresource), path(&self.namespace, &self.name));
+        write!(f, "{} {resource} {object} ({})", self.verb, self.code)
+    }
+}
+
+impl Admin {
+    /// Every write request so far, oldest first. Later calls only add to the list.
+    pub async fn writes(&self) -> Result<Vec<Write>> {
+        self.audit().read("")
+    }
+
+    /// The write requests of one user, by [`Write::is_by`].
+    pub async fn writes_by(&self, who: &str) -> Result<Vec<Write>> {
+        let mut writes = self.audit().read(who)?;
+        writes.retain(|write| write.is_by(who));
+        Ok(writes)
+    }
+
+    /// Waits until a user has made no write for `period`. Leases do not count.
+    pub async fn wait_quiet(&self, who: &str, period: Duration) -> Result {
+        let mut audit = self.audit_from_now(who)?;
+        let (began, mut last_write) = (Instant::now(), Instant::now());
+        let mut writes = Vec::new();
+        while last_write.elapsed() < period {
+            sleep(Duration::from_millis(100)).await;
+            let new = audit.noise(who)?;
+            if !new.is_empty() {
+                writes.extend(new);
+                last_write = Instant::now();
+                if began.elapsed() > self.timeout {
+                    return Err(not_quiet(who, &writes));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a user makes any write in the next `period`. Leases do not count.
+    pub async fn assert_quiet(&self, who: &str, period: Duration) -> Result {
+        let mut audit = self.audit_from_now(who)?;
+        sleep(period).await;
+        let writes = audit.noise(who)?;
+        if writes.is_empty() { Ok(()) } else { Err(not_quiet(who, &writes)) }
+    }
+
+    fn audit(&self) -> Reader {
+        Reader { path: self.folder.audit_log(), offset: 0 }
+    }
+
+    fn audit_from_now(&self, who: &str) -> Result<Reader> {
+        let mut audit = self.audit();
+        audit.read(who)?;
+        Ok(audit)
+    }
+}
+
+fn not_quiet(who: &str, writes: &[Write]) -> Error {
+    let mut counts = BTreeMap::<_, usize>::new();
+    writes.iter().for_each(|write| *counts.entry(write.to_string()).or_default() += 1);
+    let shown: String =
+        counts.iter().take(20).map(|(write, count)| format!("\n  {count} x {write}")).collect();
+    Error::NotQuiet { who: who.into(), writes: format!("{} writes{shown}", writes.len()) }
+}
+
+/// Reads on from where it stopped.
+struct Reader {
+    path: PathBuf,
+    offset: u64,
+}
+
+impl Reader {
+    fn noise(&mut self, who: &str) -> Result<Vec<Write>> {
+        let mut writes = self.read(who)?;
+        writes.retain(|write| write.is_by(who) && write.resource != "leases");
+        Ok(writes)
+    }
+
+    /// Parses only the lines that hold `text`, and leaves a line that is still being written for the next call.
+    fn read(&mut self, text: &str) -> Result<Vec<Write>> {
+        let mut bytes = Vec::new();
+        File::open(&self.path)
+            .and_then(|mut file| {
+                file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut bytes))
+            })
+            .cannot("read", &self.path)?;
+        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        self.offset += bytes.len() as u64;
+        let parse = |line| serde_json::from_str::<Event>(line).map(Write::from).map_err(std::io::Error::from);
+        let lines = String::from_utf8_lossy(&bytes);
+        lines
+            .lines()
+            .filter(|line| line.contains(text))
+            .map(parse)
+            .collect::<Result<_, _>>()
+            .cannot("parse", &self.path)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Event {
+    verb: String,
+    user: User,
+    user_agent: String,
+    object_ref: Reference,
+    response_status: Response,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User {
+    username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Reference {
+    api_group: String,
+    resource: String,
+    subresource: String,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Response {
+    code: u16,
+}
+
+impl From<Event> for Write {
+    fn from(Event { verb, user, user_agent, object_ref, response_status }: Event) -> Self {
+        let Reference { api_group: group, resource, subresource, namespace, name } = object_ref;
+        Self {
+            user: user.username,
+            user_agent,
+            verb,
+            group,
+            resource,
+            subresource,
+            namespace,
+            name,
+            code: response_status.code,
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A cluster that ends with its owner.
+
+use std::{
+    fmt,
+    fs::File,
+    ops::Deref,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+
+use crate::{
+    Admin, Fault, Target,
+    control_plane::{ControlPlane, Settings},
+    error::{Error, IoContext, Result, describe},
+    folder::Folder,
+    images::Storage,
+    kubelet::{Kubelet, storage},
+    process::Tether,
+};
+
+/// Held by whichever process runs the folder's cluster.
+pub(crate) const RUNNING_LOCK: &str = "running.lock";
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A running cluster. Most of its methods are those of [`Admin`].
+///
+/// Its processes end when it is dropped, and also when this process dies without dropping it.
+pub struct Cluster {
+    // In the order in which they end.
+    kubelet: Kubelet,
+    control_plane: ControlPlane,
+    admin: Admin,
+    lock: Option<File>,
+    scratch: Option<Tether>,
+}
+
+impl Cluster {
+    /// Starts a cluster of one node, `node-1`, in a temporary folder.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// Describes a cluster to start.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Gives containers a fault until [`heal`](Self::heal), whether they exist yet or not.
+    ///
+    /// A pod's annotation outranks a fault by pod, and that outranks a fault by image.
+    pub fn inject(&self, target: Target, fault: Fault) {
+        self.kubelet.change_faults(|faults| faults.0.extend([(target, fault)]));
+    }
+
+    /// Takes back the fault that was injected for `target`.
+    pub fn heal(&self, target: Target) {
+        self.kubelet.change_faults(|faults| faults.0.retain(|other, _| *other != target));
+    }
+
+    /// Sends SIGKILL to a hosted pod's processes and waits for their end. The restart policy does the rest.
+    pub async fn kill_pod(&self, namespace: &str, name: &str) -> Result {
+        match self.kubelet.kill(namespace, name).await {
+            0 => {
+                Err(Error::Invalid(format!("cannot kill pod {namespace}/{name}: it has no running process")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Kills the API server. Everything else runs on.
+    pub async fn stop_api_server(&self) -> Result {
+        self.control_plane.stop_api_server();
+        Ok(())
+    }
+
+    /// Starts the API server again, on the same port and with the same data, and waits until it is ready.
+    pub async fn start_api_server(&self) -> Result {
+        self.control_plane.start_api_server(&self.client()).await
+    }
+
+    pub(crate) fn control_plane(&self) -> &ControlPlane {
+        &self.control_plane
+    }
+
+    /// Stops the cluster, and hands over the lock that says it is running.
+    pub(crate) fn stop(mut self) -> Option<File> {
+        self.lock.take()
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Admin;
+
+    fn deref(&self) -> &Admin {
+        &self.admin
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("dir", &self.dir()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if let Some(scratch) = self.scratch.take_if(|_| std::thread::panicking()) {
+            self.scratch = keep_logs(scratch, self.admin.dir());
+            eprintln!("The cluster's logs are kept in {}", self.dir().display());
+        }
+    }
+}
+
+/// The settings of a [`Cluster`] that is yet to start.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    nodes: usize,
+    dir: Option<PathBuf>,
+    settings: Settings,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        let node_grace_period = Duration::from_secs(50);
+        let settings = Settings { timeout: DEFAULT_TIMEOUT, node_grace_period, api_server_args: Vec::new() };
+        Self { nodes: 1, dir: None, settings }
+    }
+}
+
+impl Builder {
+    /// How many default nodes to start with, named `node-1` and so on. The default is 1.
+    pub fn nodes(mut self, count: usize) -> Self {
+        self.nodes = count;
+        self
+    }
+
+    /// A folder for the cluster's files, which stay there afterwards.
+    ///
+    /// The default is a temporary folder. That is removed at the end, except for its logs after a panic.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    /// The deadline of each wait. The default is two minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// How long a node may be silent before it counts as lost. The default is that of Kubernetes, 50 s.
+    pub fn node_grace_period(mut self, period: Duration) -> Self {
+        self.settings.node_grace_period = period.max(Duration::from_secs(1));
+        self
+    }
+
+    /// A further argument for kube-apiserver, such as `--feature-gates=...`.
+    pub fn api_server_arg(mut self, arg: impl Into<String>) -> Self {
+        self.settings.api_server_args.push(arg.into());
+        self
+    }
+
+    /// Starts the cluster, and returns once pods can be created and scheduled.
+    pub async fn start(self) -> Result<Cluster> {
+        let (dir, mut scratch) = match self.dir.clone() {
+            Some(dir) => (dir, None),
+            None => {
+                let dir = tempfile::Builder::new().prefix("seaworthy-").tempdir();
+                let dir = dir.cannot("create a folder in", std::env::temp_dir())?.keep();
+                let dir = dir.canonicalize().cannot("open", &dir)?;
+                let scratch = remove_at_end(&dir)?;
+                (dir, Some(scratch))
+            }
+        };
+        let started = self.start_in(Folder::create(&dir)?).await;
+        if let Err(Error::Exited { .. } | Error::Timeout { .. }) = started {
+            scratch = scratch.and_then(|scratch| keep_logs(scratch, &dir));
+        }
+        let mut cluster = started?;
+        cluster.scratch = scratch;
+        Ok(cluster)
+    }
+
+    async fn start_in(self, folder: Folder) -> Result<Cluster> {
+        let busy = || Error::Invalid(format!("a cluster is already running in {}", folder.path().display()));
+        let lock = folder.try_lock(RUNNING_LOCK)?.ok_or_else(busy)?;
+        let control_plane = ControlPlane::start(&folder, self.settings.clone()).await?;
+        let kubelet =
+            Kubelet::start(&folder, control_plane.network(), self.settings.node_grace_period).await?;
+        let admin = Admin::connect(&folder, self.settings.timeout, Storage::Link).await?;
+        let cluster = Cluster { kubelet, control_plane, admin, lock: Some(lock), scratch: None };
+
+        // No pod is admitted before its namespace has this account.
+        let accounts = cluster.api::<ServiceAccount>("default");
+        let has_account =
+            || async { accounts.get("default").await.map(drop).map_err(|error| describe(&error)) };
+        cluster
+            .control_plane
+            .wait_for("kube-controller-manager", "create ServiceAccounts", has_account)
+            .await?;
+        if folder.kept_slot()?.is_none() {
+            cluster.apply(storage::MANIFESTS).await?;
+        }
+        cluster.add_default_nodes(self.nodes).await?;
+        cluster.control_plane.check()?;
+        Ok(cluster)
+    }
+}
+
+/// Removes a tree when this process ends. The second try is for servers that were still writing to it.
+fn remove_at_end(path: &Path) -> Result<Tether> {
+    Tether::new(r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#, path.as_os_str())
+}
+
+fn keep_logs(mut scratch: Tether, dir: &Path) -> Option<Tether> {
+    scratch.cut();
+    remove_at_end(&dir.join("state")).ok()
+}

@@ -1,0 +1,178 @@
+//! Finds the control plane's programs, and fetches them on first use.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{IsTerminal, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+
+use crate::{
+    error::{Error, IoContext, Result, with_causes},
+    folder, http,
+};
+
+const OVERRIDE: &str = "SEAWORTHY_K8S_BIN";
+const RELEASE: &str = "kubernetes-1.34.3-etcd-3.4.16";
+const ATTEMPTS: u32 = 3;
+/// Several times the largest package.
+const MAX_BYTES: u64 = 1 << 30;
+
+struct Package {
+    file: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+const PACKAGES: [Package; 3] = [
+    Package {
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    },
+    Package {
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+        programs: &["kubectl"],
+    },
+    Package {
+        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+        programs: &["etcd"],
+    },
+];
+
+/// Returns the folder that holds etcd, kubectl and the Kubernetes servers, after fetching them if need be.
+///
+/// Starting a cluster calls this. Call it beforehand to keep the download out of a test's time.
+/// `SEAWORTHY_K8S_BIN` names a folder to use instead of the user's cache.
+pub async fn fetch_binaries() -> Result<PathBuf> {
+    if let Some(dir) = env::var_os(OVERRIDE).filter(|dir| !dir.is_empty()) {
+        let dir = std::path::absolute(&dir).cannot("open", &dir)?;
+        return match PACKAGES.iter().find_map(|package| package.missing_from(&dir)) {
+            None => Ok(dir),
+            Some(name) => {
+                Err(Error::Binaries(format!("{OVERRIDE} names {}, which has no {name}", dir.display())))
+            }
+        };
+    }
+    let advice = format!("set {OVERRIDE} to a folder with etcd, kubectl and the Kubernetes servers");
+    if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
+        return Err(Error::Binaries(format!(
+            "the control plane is fetched only for Linux on x86-64: {advice}"
+        )));
+    }
+    let cache = dirs::cache_dir()
+        .ok_or_else(|| Error::Binaries(format!("this user has no cache folder: {advice}")))?;
+    let dir = cache.join("seaworthy").join(RELEASE);
+    if PACKAGES.iter().all(|package| package.missing_from(&dir).is_none()) {
+        return Ok(dir);
+    }
+
+    fs::create_dir_all(&dir).cannot("create the folder", &dir)?;
+    let _lock = lock(&dir.join(".lock")).await?;
+    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(cache));
+    let base = channel.platform_url(Subdir::Linux64);
+    for package in PACKAGES.iter().filter(|package| package.missing_from(&dir).is_some()) {
+        let fetched = package.fetch(base.as_str(), &dir).await;
+        fetched.map_err(|error| Error::Binaries(format!("{error}\nTry again, or {advice}")))?;
+    }
+    Ok(dir)
+}
+
+async fn lock(path: &Path) -> Result<File> {
+    let file = File::create(path).cannot("create", path)?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(fs::TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(200)).await,
+            Err(fs::TryLockError::Error(error)) => return Err(error).cannot("lock", path),
+        }
+    }
+}
+
+impl Package {
+    fn missing_from(&self, dir: &Path) -> Option<&'static str> {
+        self.programs.iter().copied().find(|program| !dir.join(program).is_file())
+    }
+
+    /// A program appears in `dir` whole and verified, or not at all.
+    async fn fetch(&self, base: &str, dir: &Path) -> Result {
+        let partial = dir.join(".partial");
+        folder::remove(&partial)?;
+        folder::private_dir(&partial)?;
+        let (url, archive) = (format!("{base}{}", self.file), partial.join(self.file));
+        let failed = |cause: String| Error::Binaries(format!("cannot fetch {url}: {cause}"));
+
+        for attempt in 1..=ATTEMPTS {
+            match self.download(&url, &archive).await {
+                Ok(()) => break,
+                Err(error) if attempt == ATTEMPTS => return Err(failed(with_causes(&*error))),
+                Err(_) => tokio::time::sleep(Duration::from_secs(attempt.into())).await,
+            }
+        }
+        let found = folder::digest(&archive)?;
+        if found != self.sha256 {
+            return Err(failed(format!("its SHA-256 is {found}, not {}", self.sha256)));
+        }
+
+        let unpacked = partial.join("unpacked");
+        let into = unpacked.clone();
+        tokio::task::spawn_blocking(move || rattler_package_streaming::fs::extract(&archive, &into))
+            .await
+            .map_err(|error| failed(error.to_string()))?
+            .map_err(|error| failed(with_causes(&error)))?;
+        for program in self.programs {
+            fs::rename(unpacked.join("bin").join(program), dir.join(program))
+                .cannot("install", dir.join(program))?;
+        }
+        folder::remove(&partial)
+    }
+
+    async fn download(&self, url: &str, to: &Path) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let patience = Duration::from_secs(60);
+        let client = http::builder().connect_timeout(patience).read_timeout(patience).build()?;
+        let mut response = client.get(url).send().await?.error_for_status()?;
+        if !std::io::stderr().is_terminal() {
+            eprintln!("Fetching {}", self.file);
+        }
+        let bar = ProgressBar::new(response.content_length().unwrap_or(0))
+            .with_style(ProgressStyle::with_template("Fetching {msg} {bar:20} {bytes}/{total_bytes}")?)
+            .with_message(self.file);
+        let mut file = File::create(to)?;
+        while let Some(chunk) = response.chunk().await? {
+            bar.inc(chunk.len() as u64);
+            if bar.position() > MAX_BYTES {
+                return Err("the reply is far larger than the package".into());
+            }
+            file.write_all(&chunk)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_package_with_another_digest_is_not_installed() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let base = format!("http://{}/", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nother").await.unwrap();
+        });
+        let dir = tempfile::tempdir().unwrap();
+        let error = PACKAGES[1].fetch(&base, dir.path()).await.unwrap_err().to_string();
+        assert!(error.contains("SHA-256") && error.contains("kubernetes-client"), "{error}");
+        assert_eq!(PACKAGES[1].missing_from(dir.path()), Some("kubectl"));
+    }
+}

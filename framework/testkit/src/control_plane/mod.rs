@@ -1,0 +1,227 @@
+//! Runs etcd, kube-apiserver, kube-scheduler and kube-controller-manager.
+
+pub(crate) mod binaries;
+pub(crate) mod credentials;
+
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::process::Command;
+
+use crate::{
+    admin::wait::poll,
+    error::{Error, IoContext, Result, describe},
+    folder::{self, Folder},
+    network::Network,
+    process::Process,
+};
+
+const API_SERVER: &str = "kube-apiserver";
+/// A socket in the private state folder, so that no other user reaches etcd. etcd wants the `host:port` form.
+const ETCD: &str = "unix://etcd:0";
+const ETCD_PEER: &str = "unix://etcd-peer:0";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) timeout: Duration,
+    pub(crate) node_grace_period: Duration,
+    pub(crate) api_server_args: Vec<String>,
+}
+
+pub(crate) struct ControlPlane {
+    // Dropped first: the processes end before their addresses are released.
+    running: Mutex<Vec<Server>>,
+    network: Network,
+    folder: Folder,
+    binaries: PathBuf,
+    settings: Settings,
+}
+
+struct Server {
+    name: &'static str,
+    command: Command,
+    process: Process,
+    started: Instant,
+}
+
+impl ControlPlane {
+    /// Starts a new cluster, or the one whose state the folder keeps.
+    pub(crate) async fn start(folder: &Folder, settings: Settings) -> Result<Self> {
+        let binaries = binaries::fetch_binaries().await?;
+        let network = match folder.kept_slot()? {
+            Some(slot) => Network::claim(slot).ok_or_else(|| {
+                let path = folder.path().display();
+                Error::Invalid(format!(
+                    "the stopped cluster in {path} cannot resume, as its port is in use: remove it, or use another folder"
+                ))
+            })?,
+            None => {
+                let network = Network::claim_any()?;
+                folder.clear_state()?;
+                folder::remove(&folder.audit_log())?;
+                credentials::issue(folder, network.api_server())?;
+                network
+            }
+        };
+        if !folder.kubeconfig().exists() {
+            fs::copy(folder.state("admin.kubeconfig"), folder.kubeconfig())
+                .cannot("write", folder.kubeconfig())?;
+        }
+        folder::link(&binaries.join("kubectl"), &folder.bin("kubectl"))?;
+        folder::write_private(&folder.state("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+
+        let plane = Self { running: Mutex::default(), network, folder: folder.clone(), binaries, settings };
+        plane.start_etcd().await?;
+        plane.start_api_server(&credentials::client(folder, "admin").await?).await?;
+        plane.start_controllers()?;
+        Ok(plane)
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Fails if one of the servers has ended by itself.
+    pub(crate) fn check(&self) -> Result {
+        self.running
+            .lock()
+            .iter_mut()
+            .try_for_each(|server| server.process.check(&self.folder.log(server.name)))
+    }
+
+    /// Starts again each server that has ended, unless it ended right after its start.
+    pub(crate) fn revive(&self) -> Result {
+        for server in self.running.lock().iter_mut() {
+            let log = self.folder.log(server.name);
+            match server.process.check(&log) {
+                Ok(()) => {}
+                Err(error) if server.started.elapsed() < Duration::from_secs(3) => return Err(error),
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    (server.process, server.started) =
+                        (Process::spawn_logged(&mut server.command, &log)?, Instant::now());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Polls until the server `name` does `what`, and gives up as soon as any server ends.
+    pub(crate) async fn wait_for<F: Future<Output = Result<(), String>>>(
+        &self,
+        name: &str,
+        what: &str,
+        mut look: impl FnMut() -> F,
+    ) -> Result {
+        let what = format!("{name} to {what} (read {})", self.folder.log(name).display());
+        poll(&what, self.settings.timeout, || {
+            let (alive, seen) = (self.check(), look());
+            async move { if alive.is_err() { Ok(alive) } else { seen.await.map(Ok) } }
+        })
+        .await?
+    }
+
+    pub(crate) fn stop_api_server(&self) {
+        self.running.lock().retain(|server| server.name != API_SERVER);
+    }
+
+    pub(crate) async fn start_api_server(&self, client: &Client) -> Result {
+        let address = self.network.api_server();
+        let mut args = vec![
+            format!("--etcd-servers={ETCD}"),
+            format!("--bind-address={}", address.ip()),
+            format!("--advertise-address={}", address.ip()),
+            format!("--secure-port={}", address.port()),
+            format!("--service-cluster-ip-range={}", self.network.service_range()),
+            format!("--audit-log-path={}", self.folder.audit_log().display()),
+        ];
+        args.extend(
+            [
+                "--audit-policy-file=audit-policy.yaml",
+                // In megabytes. The log is never rotated, since tests count its lines.
+                "--audit-log-maxsize=1000000",
+                "--tls-cert-file=server.crt",
+                "--tls-private-key-file=server.key",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=accounts.pub",
+                "--service-account-signing-key-file=accounts.key",
+                // Endpoints cannot hold a loopback address.
+                "--endpoint-reconciler-type=none",
+                "--kubelet-preferred-address-types=InternalIP",
+                "--allow-privileged=true",
+            ]
+            .map(String::from),
+        );
+        args.extend(self.settings.api_server_args.iter().cloned());
+        self.spawn(API_SERVER, &args)?;
+        self.wait_for(API_SERVER, "be ready", || async {
+            let request =
+                kube::core::Request::new("").get("readyz", &Default::default()).map_err(|e| e.to_string())?;
+            client.request_text(request).await.map(drop).map_err(|error| describe(&error))
+        })
+        .await
+    }
+
+    async fn start_etcd(&self) -> Result {
+        let socket = self.folder.state(ETCD.trim_start_matches("unix://"));
+        folder::remove(&socket)?;
+        let args = [
+            format!("--data-dir={}", self.folder.state("etcd").display()),
+            format!("--listen-client-urls={ETCD}"),
+            format!("--advertise-client-urls={ETCD}"),
+            format!("--listen-peer-urls={ETCD_PEER}"),
+            format!("--initial-advertise-peer-urls={ETCD_PEER}"),
+            format!("--initial-cluster=default={ETCD_PEER}"),
+            "--unsafe-no-fsync".into(),
+            "--logger=zap".into(),
+        ];
+        self.spawn("etcd", &args)?;
+        self.wait_for("etcd", "listen", || async {
+            socket.exists().then_some(()).ok_or_else(|| "no socket".into())
+        })
+        .await
+    }
+
+    fn start_controllers(&self) -> Result {
+        let common = |name: &str| {
+            let kubeconfig = self.folder.state(&format!("{name}.kubeconfig"));
+            let mut args = vec![format!("--kubeconfig={}", kubeconfig.display())];
+            // Without an election they outlast an outage of the API server.
+            let rest =
+                ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"];
+            args.extend(rest.map(String::from));
+            args
+        };
+        self.spawn("kube-scheduler", &common("kube-scheduler"))?;
+
+        let mut args = common("kube-controller-manager");
+        args.extend([
+            "--controllers=*,-endpoints-controller,-endpointslice-controller".into(),
+            "--root-ca-file=ca.crt".into(),
+            "--service-account-private-key-file=accounts.key".into(),
+            "--flex-volume-plugin-dir=flex-volumes".into(),
+            format!("--node-monitor-grace-period={}ms", self.settings.node_grace_period.as_millis()),
+        ]);
+        self.spawn("kube-controller-manager", &args)
+    }
+
+    /// Starts a server, unless it is running.
+    fn spawn(&self, name: &'static str, args: &[String]) -> Result {
+        let mut running = self.running.lock();
+        if running.iter().all(|server| server.name != name) {
+            let mut command = Command::new(self.binaries.join(name));
+            // A proxy setting would send webhook calls off the machine, and ETCD_* would change etcd.
+            command.args(args).env_clear().current_dir(self.folder.state(""));
+            let process = Process::spawn_logged(&mut command, &self.folder.log(name))?;
+            running.push(Server { name, command, process, started: Instant::now() });
+        }
+        Ok(())
+    }
+}

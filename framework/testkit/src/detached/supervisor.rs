@@ -1,0 +1,88 @@
+//! The background process that owns a detached cluster.
+
+use std::{io::Read, path::Path, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+
+use super::{READY, STOP, TICK};
+use crate::{
+    Cluster,
+    error::{IoContext, Result},
+    folder::{self, Folder},
+    images,
+};
+
+pub(super) const PID: &str = "supervisor.pid";
+
+/// Runs the cluster of a [`Session`](super::Session) until it is told to stop or its folder is deleted.
+///
+/// The program should exit when this returns.
+pub async fn supervise(dir: impl AsRef<Path>) -> Result {
+    // Leave the terminal, so that closing it or Ctrl-C in a later command does not reach the cluster.
+    let _ = rustix::process::setsid();
+    let folder = Folder::open(dir.as_ref())?;
+    folder::write_private(&folder.run(PID), std::process::id().to_string())?;
+    let mut terminate = signal(SignalKind::terminate()).cannot("listen for signals in", folder.path())?;
+
+    let mut cluster = None;
+    let result = tokio::select! {
+        result = run(&folder, &mut cluster) => result,
+        () = abandoned() => Ok(()),
+        () = dismissed(&folder) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+    let _ = folder::remove(&folder.run(READY));
+    // Whoever waits for the lock then knows that this process is gone too.
+    std::mem::forget(cluster.and_then(Cluster::stop));
+    result
+}
+
+async fn run(folder: &Folder, cluster: &mut Option<Cluster>) -> Result {
+    let began = jiff::Timestamp::now().as_second();
+    let cluster = cluster.insert(Cluster::builder().dir(folder.path()).nodes(0).start().await?);
+    let _ = std::env::set_current_dir("/");
+
+    // After a restart, hosted pods look Ready until the kubelet has noticed that their processes are gone.
+    let outdated = |pod: &Pod| {
+        pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten()).any(|container| {
+            let since =
+                container.state.as_ref().and_then(|state| state.running.as_ref()?.started_at.as_ref());
+            since.is_some_and(|since| since.0.as_second() < began)
+                && images::resolve(folder, &container.image).is_some()
+        })
+    };
+    let briefly = cluster.with_timeout(Duration::from_secs(10));
+    let _ = briefly.wait_for_list(&cluster.all(), "", "to restart", |pods| !pods.iter().any(outdated)).await;
+
+    folder::write_private(&folder.run(READY), cluster.control_plane().network().slot().to_string())?;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        cluster.control_plane().revive()?;
+    }
+}
+
+/// Resolves if the session's pipe closes without the byte that says to stay.
+async fn abandoned() {
+    let (sender, stays) = oneshot::channel();
+    // Not on tokio's pool, whose shutdown would wait for this read.
+    std::thread::spawn(|| sender.send(std::io::stdin().read_exact(&mut [0]).is_ok()));
+    if stays.await == Ok(true) {
+        std::future::pending().await
+    }
+}
+
+async fn dismissed(folder: &Folder) {
+    let ours = std::process::id().to_string();
+    while !folder.run(STOP).exists() {
+        // The folder has been deleted, and perhaps made anew.
+        match std::fs::read_to_string(folder.run(PID)) {
+            Ok(pid) if pid != ours => return,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return,
+            _ => tokio::time::sleep(2 * TICK).await,
+        }
+    }
+}

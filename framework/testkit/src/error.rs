@@ -1,0 +1,136 @@
+//! What can go wrong, with the step and the object named.
+
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    time::Duration,
+};
+
+/// The result of the kit's calls.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// A failure of the kit. `Debug` prints the message too, since that is what a failing test shows.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file or a program could not be used.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was tried.
+        action: &'static str,
+        /// The file or program.
+        path: PathBuf,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// A request to the API server failed.
+    #[error("cannot {action}: {}", describe(cause))]
+    #[non_exhaustive]
+    Api {
+        /// What was tried, and on which object.
+        action: String,
+        /// The client's error.
+        cause: Box<kube::Error>,
+    },
+    /// A wait reached its deadline.
+    #[error("waited {} s for {what}; last saw: {last_seen}", after.as_secs())]
+    #[non_exhaustive]
+    Timeout {
+        /// What was awaited.
+        what: String,
+        /// How long.
+        after: Duration,
+        /// The state at the last look.
+        last_seen: String,
+    },
+    /// A process ended that should have gone on running.
+    #[error("{name} ended ({status}); read {}, which ends:\n{tail}", log.display())]
+    #[non_exhaustive]
+    Exited {
+        /// The program.
+        name: String,
+        /// How it ended.
+        status: ExitStatus,
+        /// Its log.
+        log: PathBuf,
+        /// The last lines of that log.
+        tail: String,
+    },
+    /// A user wrote who should have been quiet.
+    #[error("{who} is not quiet: {writes}")]
+    #[non_exhaustive]
+    NotQuiet {
+        /// The user, as it was asked for.
+        who: String,
+        /// The writes, summed up.
+        writes: String,
+    },
+    /// The control plane's programs could not be fetched or found.
+    #[error("{0}")]
+    Binaries(String),
+    /// An argument, a manifest or a folder is not what it must be, or the machine lacks something.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Lets a test use `?` on its own requests.
+impl From<kube::Error> for Error {
+    fn from(cause: kube::Error) -> Self {
+        Self::Api { action: "complete a request".into(), cause: Box::new(cause) }
+    }
+}
+
+pub(crate) trait IoContext<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.as_ref().to_owned(), cause })
+    }
+}
+
+pub(crate) trait ApiContext<T> {
+    fn cannot(self, action: impl Into<String>) -> Result<T>;
+}
+
+impl<T> ApiContext<T> for kube::Result<T> {
+    fn cannot(self, action: impl Into<String>) -> Result<T> {
+        self.map_err(|cause| Error::Api { action: action.into(), cause: Box::new(cause) })
+    }
+}
+
+/// The API server's own sentence, or else the chain of causes.
+pub(crate) fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => format!("{} ({})", status.message, status.code),
+        other => with_causes(other),
+    }
+}
+
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The HTTP status of a refused request.
+pub(crate) fn code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}

@@ -1,0 +1,159 @@
+//! Everything that runs on nodes in a real cluster: kubelets, kube-proxy and a CSI driver.
+
+mod container;
+mod environment;
+mod hosted;
+pub(crate) mod node;
+mod objects;
+mod pod;
+mod probe;
+mod services;
+mod status;
+pub(crate) mod storage;
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::Ipv4Addr,
+    ops::RangeInclusive,
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use self::objects::{Writer, for_each};
+use crate::{
+    control_plane::credentials,
+    error::{Error, IoContext, Result, with_causes},
+    fault::Faults,
+    folder::Folder,
+    network::Network,
+};
+
+/// The running simulation. It has threads of its own, so a test may block its runtime without stalling the
+/// nodes. Dropping it ends every pod's process.
+pub(crate) struct Kubelet {
+    shared: Arc<Shared>,
+    _thread: Background,
+}
+
+/// A namespace and a name.
+type PodName = (String, String);
+
+/// What the tasks of nodes, pods, Services and volumes have in common.
+struct Shared {
+    client: Client,
+    writer: Writer,
+    folder: Folder,
+    host: Ipv4Addr,
+    pod_range: RangeInclusive<Ipv4Addr>,
+    pod_addresses: Mutex<HashSet<Ipv4Addr>>,
+    heartbeat: Duration,
+    faults: watch::Sender<Faults>,
+    nodes: node::Nodes,
+    services: services::Services,
+    volumes: storage::Volumes,
+    /// The switches that kill each pod's processes.
+    processes: Mutex<HashMap<PodName, Vec<Weak<hosted::Control>>>>,
+    probes: reqwest::Client,
+}
+
+impl Kubelet {
+    pub(crate) async fn start(
+        folder: &Folder,
+        network: &Network,
+        node_grace_period: Duration,
+    ) -> Result<Self> {
+        let (background, runtime) = Background::start(folder)?;
+        // The client must live on the runtime that uses it.
+        let owned = folder.clone();
+        let client = runtime.spawn(async move { credentials::client(&owned, "kubelet").await }).await;
+        let client =
+            client.map_err(|error| Error::Invalid(format!("cannot start the kubelet: {error}")))??;
+        let probes = probe::client().map_err(|error| Error::Invalid(with_causes(&error)))?;
+        let shared = Arc::new(Shared {
+            writer: Writer::new(client.clone()),
+            client,
+            folder: folder.clone(),
+            host: network.host(),
+            pod_range: network.pod_range(),
+            pod_addresses: Mutex::default(),
+            heartbeat: node_grace_period / 4,
+            faults: watch::Sender::default(),
+            nodes: node::Nodes::default(),
+            services: services::Services::default(),
+            volumes: storage::Volumes::default(),
+            processes: Mutex::default(),
+            probes,
+        });
+        runtime.spawn(follow(shared.clone()));
+        Ok(Self { shared, _thread: background })
+    }
+
+    pub(crate) fn change_faults(&self, change: impl FnOnce(&mut Faults)) {
+        self.shared.faults.send_modify(change);
+    }
+
+    /// Kills a pod's processes, and returns how many were running.
+    pub(crate) async fn kill(&self, namespace: &str, pod: &str) -> usize {
+        let controls = self.shared.processes.lock().get(&(namespace.into(), pod.into())).cloned();
+        let mut killed = 0;
+        for control in controls.iter().flatten().filter_map(Weak::upgrade) {
+            killed += usize::from(control.kill().await);
+        }
+        killed
+    }
+}
+
+async fn follow(shared: Arc<Shared>) {
+    let client = || shared.client.clone();
+    tokio::join!(
+        for_each(client(), "", |node| node::serve(shared.clone(), node)),
+        for_each(client(), "spec.nodeName!=", |pod| pod::run(shared.clone(), pod)),
+        for_each(client(), "", |service| services::serve(shared.clone(), service)),
+        for_each(client(), "", |claim| storage::provision(shared.clone(), claim)),
+        for_each(client(), "", |volume| storage::reclaim(shared.clone(), volume)),
+        for_each(client(), "", |attachment| storage::attach(shared.clone(), attachment)),
+        for_each(client(), "", |csi_node| storage::count_slots(shared.clone(), csi_node)),
+    );
+}
+
+/// A runtime on another thread. Dropping this drops all of its tasks, and waits for that.
+struct Background {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Background {
+    fn start(folder: &Folder) -> Result<(Self, tokio::runtime::Handle)> {
+        let start = || {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            let runtime = builder.worker_threads(2).thread_name("kubelet").enable_all().build()?;
+            let handle = runtime.handle().clone();
+            let (stop, stopped) = oneshot::channel();
+            let thread = thread::Builder::new().spawn(move || drop(runtime.block_on(stopped)))?;
+            Ok((Self { stop: Some(stop), thread: Some(thread) }, handle))
+        };
+        start().cannot("start the kubelet's threads for", folder.path())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stop.take();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// The time as the API stores it, in whole seconds.
+fn now() -> k8s_openapi::apimachinery::pkg::apis::meta::v1::Time {
+    let now = jiff::Timestamp::now();
+    k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(
+        jiff::Timestamp::from_second(now.as_second()).unwrap_or(now),
+    )
+}

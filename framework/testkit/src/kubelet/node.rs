@@ -1,0 +1,181 @@
+//! Keeps a simulated node Ready and its Lease fresh.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::{
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Node, NodeCondition},
+    },
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    Shared, now,
+    objects::{Followed, Outcome, latest, uid},
+};
+use crate::fault;
+
+/// kwok's mark for a node that has no real kubelet.
+pub(crate) const SIMULATED: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
+pub(crate) const SILENT: &str = "silent";
+pub(crate) const DEFAULT_CAPACITY: [(&str, &str); 4] =
+    [("cpu", "4"), ("memory", "16Gi"), ("pods", "110"), ("ephemeral-storage", "100Gi")];
+/// Asks the controller manager to create the node's VolumeAttachments.
+const MANAGED_VOLUMES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+
+/// What a node is to its pods.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// It does not exist, or it is not simulated.
+    #[default]
+    Absent,
+    Serving,
+    /// Cut off from the API server.
+    Silent,
+}
+
+#[derive(Default)]
+pub(super) struct Nodes(Mutex<HashMap<String, Entry>>);
+
+#[derive(Default)]
+struct Entry {
+    node: Option<Arc<Node>>,
+    mode: watch::Sender<Mode>,
+}
+
+impl Nodes {
+    pub(super) fn mode(&self, name: &str) -> watch::Receiver<Mode> {
+        self.0.lock().entry(name.into()).or_default().mode.subscribe()
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Node>> {
+        self.0.lock().get(name)?.node.clone()
+    }
+
+    fn update(&self, node: &Arc<Node>, mode: Mode) {
+        let mut nodes = self.0.lock();
+        let entry = nodes.entry(node.name_any()).or_default();
+        entry.node = Some(node.clone());
+        entry.mode.send_if_modified(|old| std::mem::replace(old, mode) != mode);
+    }
+
+    fn remove(&self, node: &Node) {
+        let mut nodes = self.0.lock();
+        let is_this =
+            |entry: &&mut Entry| entry.node.as_ref().is_some_and(|known| uid(&**known) == uid(node));
+        if let Some(entry) = nodes.get_mut(&node.name_any()).filter(is_this) {
+            entry.node = None;
+            entry.mode.send_replace(Mode::Absent);
+        }
+        nodes.retain(|_, entry| entry.node.is_some() || !entry.mode.is_closed());
+    }
+}
+
+pub(super) async fn serve(shared: Arc<Shared>, mut followed: Followed<Node>) {
+    let mut registered = false;
+    let mut renew_at = Instant::now();
+    loop {
+        let node = latest(&mut followed);
+        let mode = mode(&node);
+        shared.nodes.update(&node, mode);
+        let mut outcome = Outcome::Done;
+        if mode == Mode::Serving {
+            // Once registered, take back only the controller's verdict on a missed heartbeat, not a person's edit.
+            let lost = ready(&node).is_some_and(|ready| ready.reason.as_deref() == Some("NodeStatusUnknown"));
+            if !registered || lost {
+                outcome = shared.writer.patch_status(&*node, registration(&shared, &node)).await;
+                registered = outcome == Outcome::Done;
+            }
+            if renew_at <= Instant::now() {
+                renew_at = Instant::now()
+                    + match shared
+                        .writer
+                        .apply::<Lease>("kube-node-lease", &node.name_any(), lease(&shared, &node))
+                        .await
+                    {
+                        // Jitter spreads out the nodes that came together.
+                        Outcome::Done => shared.heartbeat.mul_f64(0.8 + 0.4 * fastrand::f64()),
+                        Outcome::Retry => super::objects::RETRY,
+                    };
+            }
+        } else {
+            registered = false;
+        }
+        tokio::select! {
+            changed = followed.changed() => if changed.is_err() {
+                return shared.nodes.remove(&node);
+            },
+            () = tokio::time::sleep_until(renew_at), if mode == Mode::Serving => {}
+            () = outcome.due() => {}
+        }
+    }
+}
+
+fn mode(node: &Node) -> Mode {
+    let has = |key: &str, value: &str| node.annotations().get(key).is_some_and(|found| found == value);
+    match (has(SIMULATED.0, SIMULATED.1), has(fault::ANNOTATION, SILENT)) {
+        (false, _) => Mode::Absent,
+        (true, false) => Mode::Serving,
+        (true, true) => Mode::Silent,
+    }
+}
+
+pub(crate) fn ready(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+}
+
+/// A healthy node's conditions, and defaults for what the node's author left out.
+fn registration(shared: &Shared, node: &Node) -> Value {
+    let old = node.status.clone().unwrap_or_default();
+    let conditions = [
+        ("Ready", "True", "KubeletReady"),
+        ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+        ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+        ("PIDPressure", "False", "KubeletHasSufficientPID"),
+    ]
+    .map(|(kind, status, reason)| {
+        let same = old.conditions.iter().flatten().find(|old| old.type_ == kind && old.status == status);
+        json!({
+            "type": kind, "status": status, "reason": reason, "message": "the kubelet is simulated",
+            "lastHeartbeatTime": now(),
+            "lastTransitionTime": same.and_then(|old| old.last_transition_time.clone()).unwrap_or_else(now),
+        })
+    });
+    let mut status = json!({"conditions": conditions});
+    let mut capacity = json!(old.capacity.as_ref().or(old.allocatable.as_ref()));
+    let mut allocatable = json!(old.allocatable.as_ref().or(old.capacity.as_ref()));
+    for (resource, amount) in DEFAULT_CAPACITY {
+        for list in [&mut capacity, &mut allocatable].into_iter().filter(|list| list[resource].is_null()) {
+            list[resource] = json!(amount);
+        }
+    }
+    (status["capacity"], status["allocatable"]) = (capacity, allocatable);
+    if old.addresses.is_none_or(|addresses| addresses.is_empty()) {
+        status["addresses"] = json!([{"type": "InternalIP", "address": shared.host}]);
+    }
+    if old.node_info.is_none_or(|info| info.kubelet_version.is_empty()) {
+        let architecture = node.labels().get("kubernetes.io/arch").map_or("amd64", String::as_str);
+        status["nodeInfo"] =
+            json!({"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": architecture});
+    }
+    json!({"metadata": {"annotations": {MANAGED_VOLUMES: "true"}}, "status": status})
+}
+
+fn lease(shared: &Shared, node: &Node) -> Value {
+    let name = node.name_any();
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid()}]},
+        "spec": {
+            "holderIdentity": name,
+            "leaseDurationSeconds": (shared.heartbeat * 4).as_secs().max(1),
+            "renewTime": MicroTime(jiff::Timestamp::now()),
+        },
+    })
+}

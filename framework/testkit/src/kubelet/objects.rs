@@ -1,0 +1,181 @@
+//! How the simulation follows objects and writes to them: a task for each object, woken by its changes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams},
+    core::Request,
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, watch};
+
+use crate::error::{code, describe};
+
+pub(super) const RETRY: Duration = Duration::from_millis(500);
+const MANAGER: &str = "seaworthy-kubelet";
+const CONCURRENT_WRITES: usize = 32;
+
+/// The latest state of one object. It closes when the object is gone.
+pub(super) type Followed<K> = watch::Receiver<Arc<K>>;
+
+/// Runs `task` for each object of a kind that matches the field selector.
+pub(super) async fn for_each<K, F>(client: Client, fields: &str, task: impl Fn(Followed<K>) -> F)
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut objects: HashMap<String, watch::Sender<Arc<K>>> = HashMap::new();
+    let mut listed = HashSet::new();
+    let mut events = pin!(watcher::watcher(Api::<K>::all(client), watcher::Config::default().fields(fields)));
+    while let Some(event) = events.next().await {
+        let object = match event {
+            Ok(Event::Apply(object)) => object,
+            Ok(Event::InitApply(object)) => {
+                listed.insert(uid(&object));
+                object
+            }
+            Ok(Event::Delete(object)) => {
+                objects.remove(&uid(&object));
+                continue;
+            }
+            Ok(Event::Init) => {
+                listed.clear();
+                continue;
+            }
+            Ok(Event::InitDone) => {
+                objects.retain(|uid, _| listed.remove(uid));
+                continue;
+            }
+            Err(error) => {
+                tracing::debug!(kind = %K::kind(&()), %error, "the watch failed");
+                tokio::time::sleep(RETRY).await;
+                continue;
+            }
+        };
+        let object = Arc::new(object);
+        match objects.get(&uid(&*object)) {
+            Some(sender) => drop(sender.send_replace(object)),
+            None => {
+                let (sender, receiver) = watch::channel(object.clone());
+                objects.insert(uid(&*object), sender);
+                tokio::spawn(task(receiver));
+            }
+        }
+    }
+}
+
+pub(super) fn latest<K>(object: &mut Followed<K>) -> Arc<K> {
+    object.borrow_and_update().clone()
+}
+
+pub(super) fn uid(object: &impl Resource) -> String {
+    object.uid().unwrap_or_default()
+}
+
+/// Whether a write has to be made again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Outcome {
+    /// It was made, or it never can be.
+    Done,
+    Retry,
+}
+
+impl Outcome {
+    /// Resolves when it is time to try again, which is never for a write that is done.
+    pub(super) async fn due(self) {
+        match self {
+            Self::Done => std::future::pending().await,
+            Self::Retry => tokio::time::sleep(RETRY).await,
+        }
+    }
+}
+
+/// Makes a bounded number of writes at a time, and does not decode the replies.
+pub(super) struct Writer {
+    client: Client,
+    slots: Semaphore,
+}
+
+impl Writer {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, slots: Semaphore::new(CONCURRENT_WRITES) }
+    }
+
+    /// A strategic merge into the status of this very object, not of a successor of its name.
+    pub(super) async fn patch_status<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &K,
+        mut patch: Value,
+    ) -> Outcome {
+        patch["metadata"]["uid"] = json!(object.uid());
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+        let request = url::<K>(object.namespace()).patch_subresource(
+            "status",
+            &object.name_any(),
+            &params,
+            &Patch::Strategic(patch),
+        );
+        self.send(request.map(|request| self.client.request_text(request))).await
+    }
+
+    pub(super) async fn apply<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+        name: &str,
+        object: Value,
+    ) -> Outcome {
+        let params = PatchParams::apply(MANAGER).force();
+        let request = url::<K>(Some(namespace.into())).patch(name, &params, &Patch::Apply(object));
+        self.send(request.map(|request| self.client.request_text(request))).await
+    }
+
+    /// Creates a cluster-scoped object, unless it exists.
+    pub(super) async fn create<K: Resource<DynamicType = ()>>(&self, object: Value) -> Outcome {
+        let request = url::<K>(None).create(&PostParams::default(), object.to_string().into_bytes());
+        self.send(request.map(|request| self.client.request_text(request))).await
+    }
+
+    pub(super) async fn delete_now<K: Resource<DynamicType = ()>>(&self, object: &K) -> Outcome {
+        let this_one = kube::api::Preconditions { uid: object.uid(), resource_version: None };
+        let params = DeleteParams::default().grace_period(0).preconditions(this_one);
+        let request = url::<K>(object.namespace()).delete(&object.name_any(), &params);
+        self.send(request.map(|request| self.client.request_text(request))).await
+    }
+
+    async fn send(
+        &self,
+        request: Result<impl Future<Output = kube::Result<String>>, kube::core::request::Error>,
+    ) -> Outcome {
+        let _slot = self.slots.acquire().await;
+        let Err(error) = async { request.map_err(kube::Error::BuildRequest)?.await }.await else {
+            return Outcome::Done;
+        };
+        match code(&error) {
+            // The object is gone, replaced or already there.
+            Some(404 | 409) => Outcome::Done,
+            Some(422) => {
+                tracing::warn!("a write was refused: {}", describe(&error));
+                Outcome::Done
+            }
+            _ => {
+                tracing::debug!("a write failed: {}", describe(&error));
+                Outcome::Retry
+            }
+        }
+    }
+}
+
+fn url<K: Resource<DynamicType = ()>>(namespace: Option<String>) -> Request {
+    Request::new(K::url_path(&(), namespace.as_deref()))
+}

@@ -1,0 +1,258 @@
+//! The life of one pod on a simulated node, from its binding to its deletion.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use kube::ResourceExt;
+use tokio::sync::Notify;
+
+use super::{
+    Shared,
+    container::{Restart, Role, Run, State, in_order},
+    hosted::{Hosted, Launch},
+    node::Mode,
+    objects::{Followed, Outcome, latest, uid},
+    status::{Report, condition},
+    storage,
+};
+use crate::{Fault, folder, images};
+
+pub(super) async fn run(shared: Arc<Shared>, mut followed: Followed<Pod>) {
+    let node =
+        latest(&mut followed).spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+    let mut mode = shared.nodes.mode(&node);
+    let mut faults = shared.faults.subscribe();
+    let mut volumes = shared.volumes.changes();
+    let processes = Arc::new(Notify::new());
+    let mut worker = None;
+    loop {
+        let pod = latest(&mut followed);
+        let current = *mode.borrow_and_update();
+        volumes.mark_unchanged();
+        let mut outcome = Outcome::Done;
+        match (current, &pod.spec) {
+            (Mode::Serving, Some(spec)) => {
+                worker = worker.or_else(|| Worker::new(&shared, &pod, spec, &processes));
+                if let Some(worker) = &mut worker {
+                    outcome = worker.sync(&pod, spec).await;
+                }
+            }
+            (Mode::Silent, _) => {}
+            _ => worker = None,
+        }
+        tokio::select! {
+            changed = followed.changed() => if changed.is_err() {
+                return;
+            },
+            Ok(()) = mode.changed() => {}
+            Ok(()) = faults.changed() => {}
+            Ok(()) = volumes.changed(), if worker.as_ref().is_some_and(|worker| !worker.mounted) => {}
+            () = processes.notified() => {}
+            () = outcome.due() => {}
+        }
+    }
+}
+
+/// What a pod holds on its node. Dropping it releases all of that.
+struct Worker {
+    shared: Arc<Shared>,
+    uid: String,
+    key: super::PodName,
+    address: Ipv4Addr,
+    mounted: bool,
+    slots: Vec<Slot>,
+    processes: Arc<Notify>,
+    written: Option<Report>,
+    deleted: bool,
+}
+
+struct Slot {
+    run: Run,
+    image: Option<String>,
+    process: Option<Hosted>,
+}
+
+impl Worker {
+    fn new(shared: &Arc<Shared>, pod: &Pod, spec: &PodSpec, processes: &Arc<Notify>) -> Option<Self> {
+        let old = pod.status.clone().unwrap_or_default();
+        let statuses: Vec<_> =
+            old.init_container_statuses.iter().chain(&old.container_statuses).flatten().collect();
+        let slots: Vec<_> = in_order(spec)
+            .map(|(_, container)| {
+                let status = statuses.iter().find(|status| status.name == container.name);
+                let run = status.map(|status| Run::resume(status)).unwrap_or_default();
+                Slot { run, image: container.image.clone(), process: None }
+            })
+            .collect();
+        Some(Self {
+            shared: shared.clone(),
+            uid: uid(pod),
+            key: (pod.namespace().unwrap_or_default(), pod.name_any()),
+            address: take_address(shared, old.pod_ip.and_then(|address| address.parse().ok()))?,
+            mounted: slots.iter().any(|slot| slot.run.has_run()),
+            slots,
+            processes: processes.clone(),
+            written: None,
+            deleted: false,
+        })
+    }
+
+    async fn sync(&mut self, pod: &Arc<Pod>, spec: &PodSpec) -> Outcome {
+        let terminating = pod.metadata.deletion_timestamp.is_some();
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let finished = matches!(phase, Some("Succeeded" | "Failed"));
+        for slot in &mut self.slots {
+            if let Some(process) = &slot.process {
+                slot.run = process.run();
+            }
+        }
+
+        if terminating || finished {
+            self.stop_containers(pod);
+        } else {
+            self.mounted = self.mounted || storage::are_attached(&self.shared, pod, spec);
+            if self.mounted {
+                self.start_containers(pod, spec);
+            }
+        }
+
+        let mut report = self.report(pod, spec);
+        if report.is_finished() {
+            // Sidecars end with the pod.
+            self.stop_containers(pod);
+            report = self.report(pod, spec);
+        }
+        let stopped = self.slots.iter().all(|slot| slot.process.is_none());
+        // Before the status is written, so that a pod that is seen Ready can be reached.
+        self.shared.services.set_endpoint(pod, (!stopped).then_some(self.address), report.is_ready());
+
+        // Only a finalizer keeps a deleted pod around for anyone to read its last status.
+        let about_to_go = terminating && stopped && pod.finalizers().is_empty();
+        let stale = self.written.as_ref() != Some(&report) || (report.is_ready() && marked_unready(pod));
+        if stale && !finished && !about_to_go {
+            let patch = report.patch(pod, spec, self.address, self.shared.host);
+            if self.shared.writer.patch_status(&**pod, patch).await == Outcome::Retry {
+                return Outcome::Retry;
+            }
+            self.written = Some(report);
+        }
+        if terminating && stopped && !self.deleted {
+            let outcome = self.shared.writer.delete_now(&**pod).await;
+            self.deleted = outcome == Outcome::Done;
+            return outcome;
+        }
+        Outcome::Done
+    }
+
+    fn report(&self, pod: &Pod, spec: &PodSpec) -> Report {
+        Report::new(pod, spec, self.slots.iter().map(|slot| slot.run.clone()).collect())
+    }
+
+    fn start_containers(&mut self, pod: &Arc<Pod>, spec: &PodSpec) {
+        let faults = self.shared.faults.borrow();
+        let initialized = self.slots.last().is_some_and(|slot| slot.run.has_run());
+        for ((role, container), slot) in in_order(spec).zip(&mut self.slots) {
+            let image = container.image.as_deref().unwrap_or_default();
+            let restart = Restart::of(spec, role);
+            let of_pod = if role == Role::Main { faults.of_pod(pod) } else { Ok(None) };
+            if slot.image != container.image {
+                (slot.image, slot.process) = (container.image.clone(), None);
+                if slot.run.is_running() {
+                    slot.run.exit(0, Restart::Always);
+                }
+            }
+            match of_pod.map(|fault| fault.or_else(|| faults.of_image(image))) {
+                _ if slot.run.exit_code().is_some() => slot.process = None,
+                Err(message) => (slot.process, slot.run.state) = (None, State::Misconfigured(message)),
+                Ok(fault) => {
+                    let runs = matches!(fault, None | Some(Fault::Unready));
+                    match runs.then(|| images::resolve(&self.shared.folder, image)).flatten() {
+                        None => {
+                            slot.process = None;
+                            slot.run.simulate(role, restart, fault);
+                        }
+                        Some(program) if slot.process.is_none() => {
+                            if slot.run.is_running() {
+                                // Its process ended with an earlier kubelet.
+                                slot.run.exit(137, Restart::Always);
+                            }
+                            let (pod, container) = (pod.clone(), container.clone());
+                            let launch = Launch { pod, container, program, restart, address: self.address };
+                            let process =
+                                Hosted::start(&self.shared, launch, slot.run.clone(), &self.processes);
+                            let mut processes = self.shared.processes.lock();
+                            processes.entry(self.key.clone()).or_default().push(process.control());
+                            slot.process = Some(process);
+                        }
+                        Some(_) => {
+                            if let (Some(_), State::Running { ready, .. }) = (fault, &mut slot.run.state) {
+                                *ready = false;
+                            }
+                        }
+                    }
+                }
+            }
+            if !initialized && !slot.run.lets_next_start(role) {
+                break;
+            }
+        }
+    }
+
+    fn stop_containers(&mut self, pod: &Pod) {
+        let seconds = pod.metadata.deletion_grace_period_seconds;
+        let seconds = seconds.or(pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds));
+        for slot in &mut self.slots {
+            match &slot.process {
+                Some(process) if slot.run.is_running() => {
+                    process.stop(super::hosted::seconds(seconds.unwrap_or(30)))
+                }
+                _ => {
+                    slot.process = None;
+                    if slot.run.exit_code().is_none() {
+                        slot.run.exit(143, Restart::Never);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.slots.clear();
+        self.shared.services.remove_endpoint(&self.uid);
+        self.shared.pod_addresses.lock().remove(&self.address);
+        // A successor of the same name may already have its own entries.
+        self.shared.processes.lock().retain(|_, controls| {
+            controls.retain(|control| control.strong_count() > 0);
+            !controls.is_empty()
+        });
+        let _ = folder::remove(&self.shared.folder.state("pods").join(&self.uid));
+    }
+}
+
+/// Takes the address that the pod had, if it is one of ours, or else a free one.
+fn take_address(shared: &Shared, old: Option<Ipv4Addr>) -> Option<Ipv4Addr> {
+    let (first, last) = (shared.pod_range.start().to_bits(), shared.pod_range.end().to_bits());
+    // A random start keeps a new pod off the address of one that has just gone.
+    let start = fastrand::u32(first..=last);
+    let others = (start..=last).chain(first..start).map(Ipv4Addr::from_bits);
+    let mut taken = shared.pod_addresses.lock();
+    old.filter(|old| shared.pod_range.contains(old))
+        .into_iter()
+        .chain(others)
+        .find(|address| taken.insert(*address))
+}
+
+/// Whether the node controller has marked the pod unready, which the kubelet of a live node takes back.
+/// The same edit by anyone else stands.
+fn marked_unready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status != "True")
+        && pod.managed_fields().iter().any(|entry| {
+            let owns_ready = |fields: &serde_json::Value| {
+                !fields["f:status"]["f:conditions"][r#"k:{"type":"Ready"}"#]["f:status"].is_null()
+            };
+            entry.manager.as_deref() == Some("kube-controller-manager")
+                && entry.fields_v1.as_ref().is_some_and(|fields| owns_ready(&fields.0))
+        })
+}

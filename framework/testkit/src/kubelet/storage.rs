@@ -1,0 +1,264 @@
+//! A simulated CSI driver: zonal volumes, attached up to each node's limit.
+//!
+//! The real controller manager binds claims and creates and deletes VolumeAttachments. This answers it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, PodSpec},
+    storage::v1::{CSINode, StorageClass, VolumeAttachment},
+};
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::{
+    Shared,
+    node::Mode,
+    now,
+    objects::{Followed, Outcome, latest, uid},
+};
+
+pub(crate) const DRIVER: &str = "ebs.csi.aws.com";
+/// The driver and its default class.
+pub(crate) const MANIFESTS: &str = include_str!("storage.yaml");
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
+pub(crate) const DEFAULT_ZONE: &str = "us-east-2a";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+
+#[derive(Default)]
+pub(super) struct Volumes {
+    table: Mutex<Table>,
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Table {
+    /// Each bound volume by its claim's namespace and name: the volume's name, and whether it is this driver's.
+    bound: HashMap<(String, String), (String, bool)>,
+    /// For each node whose CSINode lists the driver: that object's UID, and the limit.
+    limits: HashMap<String, (String, usize)>,
+    /// The volumes that take a slot on each node, by their VolumeAttachment's UID.
+    slots: HashMap<String, HashSet<String>>,
+    /// The volume of each VolumeAttachment that is attached, by its UID.
+    attached: HashMap<String, String>,
+}
+
+impl Volumes {
+    pub(super) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Table)) {
+        change(&mut self.table.lock());
+        self.changes.send_replace(());
+    }
+}
+
+/// Whether all of a pod's claims are bound, and attached to its node if they are this driver's.
+pub(super) fn are_attached(shared: &Shared, pod: &Pod, spec: &PodSpec) -> bool {
+    let mut claims =
+        spec.volumes.iter().flatten().filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+        });
+    claims.all(|claim| {
+        let table = shared.volumes.table.lock();
+        let Some((volume, ours)) = table.bound.get(&(pod.namespace().unwrap_or_default(), claim)) else {
+            return false;
+        };
+        let mut here = spec.node_name.iter().filter_map(|node| table.slots.get(node)).flatten();
+        !ours || here.any(|attachment| table.attached.get(attachment) == Some(volume))
+    })
+}
+
+/// Creates a claim's volume once the controller manager asks the driver for one.
+pub(super) async fn provision(shared: Arc<Shared>, mut followed: Followed<PersistentVolumeClaim>) {
+    loop {
+        let claim = latest(&mut followed);
+        let asked = claim
+            .annotations()
+            .get("volume.kubernetes.io/storage-provisioner")
+            .is_some_and(|name| name == DRIVER);
+        let mut outcome = Outcome::Done;
+        if asked && claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_none()) {
+            outcome = create_volume(&shared, &claim).await.unwrap_or(Outcome::Retry);
+            if outcome == Outcome::Done {
+                return;
+            }
+        }
+        tokio::select! {
+            changed = followed.changed() => if changed.is_err() {
+                return;
+            },
+            () = outcome.due() => {}
+        }
+    }
+}
+
+/// `None` if the claim's class or node cannot be read.
+async fn create_volume(shared: &Shared, claim: &PersistentVolumeClaim) -> Option<Outcome> {
+    let spec = claim.spec.as_ref()?;
+    let class =
+        Api::<StorageClass>::all(shared.client.clone()).get(spec.storage_class_name.as_ref()?).await.ok()?;
+    let zone = match claim.annotations().get("volume.kubernetes.io/selected-node") {
+        Some(node) => shared.nodes.get(node)?.labels().get(ZONE).cloned(),
+        None => {
+            let terms = class
+                .allowed_topologies
+                .iter()
+                .flatten()
+                .flat_map(|term| term.match_label_expressions.iter().flatten());
+            let allowed =
+                terms.filter(|term| term.key.ends_with("/zone")).find_map(|term| term.values.first());
+            Some(allowed.map_or(DEFAULT_ZONE, String::as_str).to_owned())
+        }
+    };
+    let name = format!("pvc-{}", uid(claim));
+    let volume = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": name, "annotations": {PROVISIONED_BY: DRIVER}},
+        "spec": {
+            "csi": {"driver": DRIVER, "volumeHandle": name},
+            "claimRef": claim.object_ref(&()),
+            "capacity": spec.resources.as_ref()?.requests,
+            "accessModes": spec.access_modes,
+            "volumeMode": spec.volume_mode,
+            "storageClassName": spec.storage_class_name,
+            "persistentVolumeReclaimPolicy": class.reclaim_policy,
+            "nodeAffinity": zone.map(|zone| json!({"required": {"nodeSelectorTerms": [
+                {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]},
+            ]}})),
+        },
+    });
+    Some(shared.writer.create::<PersistentVolume>(volume).await)
+}
+
+/// Notes which claim a volume is bound to, and deletes the volume once it is released.
+pub(super) async fn reclaim(shared: Arc<Shared>, mut followed: Followed<PersistentVolume>) {
+    loop {
+        let volume = latest(&mut followed);
+        let (name, spec) = (volume.name_any(), volume.spec.clone().unwrap_or_default());
+        let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
+        let claim = spec
+            .claim_ref
+            .filter(|_| phase == Some("Bound"))
+            .and_then(|claim| claim.namespace.zip(claim.name));
+        if let Some(claim) = &claim {
+            let ours = spec.csi.is_some_and(|csi| csi.driver == DRIVER);
+            shared.volumes.change(|table| drop(table.bound.insert(claim.clone(), (name.clone(), ours))));
+        }
+        let mut outcome = Outcome::Done;
+        if phase == Some("Released")
+            && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete")
+            && volume.annotations().get(PROVISIONED_BY).is_some_and(|driver| driver == DRIVER)
+            && volume.metadata.deletion_timestamp.is_none()
+        {
+            outcome = shared.writer.delete_now(&*volume).await;
+        }
+        let gone = tokio::select! {
+            changed = followed.changed() => changed.is_err(),
+            () = outcome.due() => false,
+        };
+        if let Some(claim) = claim {
+            let mut table = shared.volumes.table.lock();
+            if table.bound.get(&claim).is_some_and(|(bound, _)| *bound == name) {
+                table.bound.remove(&claim);
+            }
+        }
+        if gone {
+            return;
+        }
+    }
+}
+
+/// Attaches a volume as soon as its node has a free slot, and holds the slot until the attachment is gone.
+pub(super) async fn attach(shared: Arc<Shared>, mut followed: Followed<VolumeAttachment>) {
+    let attachment = latest(&mut followed);
+    let (id, spec) = (uid(&*attachment), &attachment.spec);
+    let Some(volume) = spec.source.persistent_volume_name.clone().filter(|_| spec.attacher == DRIVER) else {
+        return;
+    };
+    let hold = async {
+        if attachment.status.as_ref().is_none_or(|status| !status.attached) {
+            wait_for_slot(&shared, &attachment).await;
+            let patch = json!({"status": {"attached": true, "attachError": null}});
+            while shared.writer.patch_status(&*attachment, patch.clone()).await == Outcome::Retry {
+                Outcome::Retry.due().await;
+            }
+        }
+        shared.volumes.change(|table| {
+            table.slots.entry(spec.node_name.clone()).or_default().insert(id.clone());
+            table.attached.insert(id.clone(), volume);
+        });
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = hold => {}
+        _ = followed.wait_for(|_| false) => {}
+    }
+    shared.volumes.change(|table| {
+        table.attached.remove(&id);
+        table.slots.retain(|_, taken| {
+            taken.remove(&id);
+            !taken.is_empty()
+        });
+    });
+}
+
+async fn wait_for_slot(shared: &Shared, attachment: &VolumeAttachment) {
+    let node = &attachment.spec.node_name;
+    let (mut changes, mut mode) = (shared.volumes.changes(), shared.nodes.mode(node));
+    let mut explained = false;
+    loop {
+        let _ = mode.wait_for(|mode| *mode != Mode::Absent).await;
+        // A cloud's node gets its driver some time after it boots. One made by hand may never have a CSINode.
+        let by_hand = shared
+            .nodes
+            .get(node)
+            .is_some_and(|node| node.spec.as_ref().is_none_or(|spec| spec.provider_id.is_none()));
+        let full_at = {
+            let mut table = shared.volumes.table.lock();
+            let limit = table.limits.get(node).map(|(_, limit)| *limit).or(by_hand.then_some(usize::MAX));
+            let taken = table.slots.entry(node.clone()).or_default();
+            if limit.is_some_and(|limit| taken.len() < limit) {
+                taken.insert(uid(attachment));
+                return;
+            }
+            limit
+        };
+        if let Some(limit) = full_at.filter(|_| !explained) {
+            let error =
+                json!({"message": format!("node {node} is at its limit of {limit} volumes"), "time": now()});
+            explained =
+                shared.writer.patch_status(attachment, json!({"status": {"attachError": error}})).await
+                    == Outcome::Done;
+        }
+        let _ = changes.changed().await;
+    }
+}
+
+/// Notes a node's limit for as long as its CSINode lists the driver.
+pub(super) async fn count_slots(shared: Arc<Shared>, mut followed: Followed<CSINode>) {
+    let mut gone = false;
+    while !gone {
+        let csi_node = latest(&mut followed);
+        let (name, id) = (csi_node.name_any(), uid(&*csi_node));
+        if let Some(driver) = csi_node.spec.drivers.iter().find(|driver| driver.name == DRIVER) {
+            let count =
+                driver.allocatable.as_ref().and_then(|allocatable| allocatable.count?.try_into().ok());
+            shared
+                .volumes
+                .change(|table| drop(table.limits.insert(name, (id.clone(), count.unwrap_or(usize::MAX)))));
+        }
+        gone = followed.changed().await.is_err();
+        if gone {
+            shared.volumes.change(|table| table.limits.retain(|_, (owner, _)| *owner != id));
+        }
+    }
+}
