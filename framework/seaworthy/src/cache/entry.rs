@@ -1,0 +1,123 @@
+//! What a cache holds for one object.
+
+use std::any::{Any, TypeId};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use super::Raw;
+use crate::Error;
+use crate::children::Stamp;
+use crate::object::{Kind, ObjectKey, View};
+
+type Erased = dyn Any + Send + Sync;
+type Decoded = Result<(Arc<Erased>, Vec<String>), String>;
+
+pub(crate) struct Entry {
+    pub(crate) key: ObjectKey,
+    pub(crate) uid: Arc<str>,
+    pub(crate) version: u64,
+    pub(crate) generation: i64,
+    pub(crate) terminating: bool,
+    pub(crate) finalizers: Box<[String]>,
+    /// Present on an object that an operator applied as a child.
+    pub(crate) stamp: Option<Box<Stamp>>,
+    /// Kept only for a kind that is reconciled.
+    pub(crate) status: Option<Box<RawValue>>,
+    /// The owners and index values under which the entry is found.
+    pub(super) filed_under: Box<[Topic]>,
+    value: Result<Arc<Erased>, Box<str>>,
+}
+
+/// Something that a pass can read, and so be woken by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    All,
+    Namespace(Arc<str>),
+    Object(ObjectKey),
+    /// The objects whose owner has this UID.
+    Owner(Arc<str>),
+    Index(Arc<str>),
+}
+
+/// A [`View`] without its type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Projection {
+    pub(crate) id: TypeId,
+    decode: fn(&Raw) -> Decoded,
+    same: fn(&Erased, &Erased) -> bool,
+}
+
+impl Projection {
+    pub(crate) fn of<V: View>() -> Self {
+        Self {
+            id: TypeId::of::<V>(),
+            decode: |raw| {
+                let mut view: V = raw.decode()?;
+                view.trim();
+                let index = view.index();
+                Ok((Arc::new(view), index))
+            },
+            same: |old, new| {
+                old.downcast_ref::<V>().zip(new.downcast_ref()).is_some_and(|(old, new)| old.same_as(new))
+            },
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn new(raw: &Raw, projection: &Projection, manager: &str, keep_status: bool) -> Self {
+        // A view's code is the author's. Its panic must not end the watch.
+        let decoded = catch_unwind(AssertUnwindSafe(|| (projection.decode)(raw)))
+            .unwrap_or_else(|_| Err("decoding it panicked".to_owned()));
+        let (value, index) = match decoded {
+            Ok((value, index)) => (Ok(value), index),
+            Err(problem) => (Err(problem.into()), Vec::new()),
+        };
+        let stamp = Stamp::read(raw, manager).map(Box::new);
+        let mut filed_under: Vec<Topic> = (raw.meta.owner_references.iter().flatten())
+            .map(|owner| Topic::Owner(owner.uid.as_str().into()))
+            .chain(stamp.iter().map(|stamp| Topic::Owner(stamp.owner.as_str().into())))
+            .chain(index.into_iter().map(|value| Topic::Index(value.into())))
+            .collect();
+        filed_under.dedup();
+        Self {
+            key: ObjectKey::of(raw),
+            uid: raw.uid().into(),
+            version: raw.version(),
+            generation: raw.meta.generation.unwrap_or_default(),
+            terminating: raw.meta.deletion_timestamp.is_some(),
+            finalizers: raw.meta.finalizers.clone().unwrap_or_default().into(),
+            stamp,
+            status: raw.status.as_ref().filter(|_| keep_status).cloned(),
+            filed_under: filed_under.into(),
+            value,
+        }
+    }
+
+    /// The cached view, which must be the projection's type.
+    pub(crate) fn view<V: View>(&self, kind: &Kind) -> Result<Arc<V>, Error> {
+        let decode =
+            |problem: &str| Error::Decode { object: kind.describe(&self.key), problem: problem.to_owned() };
+        match &self.value {
+            Ok(value) => value.clone().downcast().map_err(|_| decode("it is cached as another type")),
+            Err(problem) => Err(decode(problem)),
+        }
+    }
+
+    pub(super) fn problem(&self) -> Option<&str> {
+        self.value.as_ref().err().map(|problem| &**problem)
+    }
+
+    pub(crate) fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    /// Whether no reader could tell the two apart.
+    pub(super) fn looks_like(&self, other: &Self, projection: &Projection) -> bool {
+        self.uid == other.uid
+            && self.filed_under == other.filed_under
+            && matches!((&self.value, &other.value), (Ok(old), Ok(new)) if (projection.same)(&**old, &**new))
+    }
+}

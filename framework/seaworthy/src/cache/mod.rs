@@ -1,0 +1,64 @@
+//! Caches: one watch for each kind, selection and projection, which also sees this process's own writes.
+
+mod entry;
+mod raw;
+mod registry;
+mod selection;
+mod store;
+mod tracker;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio_util::sync::DropGuard;
+
+pub(crate) use self::entry::{Entry, Projection, Topic};
+pub(crate) use self::raw::Raw;
+pub(crate) use self::registry::Caches;
+pub(crate) use self::selection::Selection;
+pub(crate) use self::store::Store;
+pub(crate) use self::tracker::Tracker;
+pub(crate) use self::watch::Health;
+use crate::object::Kind;
+
+/// The objects of one watch. The watch ends when the last handle is dropped.
+pub(crate) struct Cache {
+    pub(crate) kind: Kind,
+    pub(crate) selection: Selection,
+    pub(crate) projection: Projection,
+    pub(crate) health: tokio::sync::watch::Sender<Health>,
+    manager: Arc<str>,
+    keeps_status: AtomicBool,
+    store: Mutex<Store>,
+    _watch: DropGuard,
+}
+
+impl Cache {
+    pub(crate) fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock()
+    }
+
+    /// Makes entries keep their status as JSON. Call it before the watch starts.
+    pub(crate) fn keep_status(&self) {
+        self.keeps_status.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn entry(&self, raw: &Raw) -> Entry {
+        Entry::new(raw, &self.projection, &self.manager, self.keeps_status.load(Ordering::Relaxed))
+    }
+
+    /// Waits for the first complete list.
+    pub(crate) async fn synced(&self) {
+        // The sender lives as long as `self`, so this cannot fail.
+        let _ = self.health.subscribe().wait_for(|health| health.synced).await;
+    }
+
+    /// How logs and `/readyz` name this watch.
+    pub(crate) fn describe(&self) -> String {
+        let api = &self.kind.api;
+        let dot = if api.group.is_empty() { "" } else { "." };
+        format!("{}{dot}{}{}", api.plural, api.group, self.selection)
+    }
+}

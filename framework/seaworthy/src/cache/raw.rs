@@ -1,0 +1,154 @@
+//! An object as the API server sent it. Only its metadata is decoded, so one bad object cannot break a list.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use kube::core::{ApiResource, DynamicResourceScope};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Raw {
+    pub(crate) meta: ObjectMeta,
+    pub(crate) status: Option<Box<RawValue>>,
+    /// The field sets of server-side applies, by manager.
+    applied: Vec<(String, Box<RawValue>)>,
+    json: Box<RawValue>,
+}
+
+impl Raw {
+    /// The resource version as a number, by which two states of one kind are ordered.
+    ///
+    /// The API promises this order from Kubernetes 1.35 on, and it holds for every earlier server on etcd.
+    pub(crate) fn version(&self) -> u64 {
+        self.meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.meta.uid.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Whether this is a reply that shows an object which the server then removed.
+    pub(crate) fn is_removed(&self) -> bool {
+        self.meta.deletion_timestamp.is_some()
+            && self.meta.finalizers.as_ref().is_none_or(Vec::is_empty)
+            && self.meta.deletion_grace_period_seconds == Some(0)
+    }
+
+    pub(crate) fn fields_applied_by(&self, manager: &str) -> Option<&RawValue> {
+        self.applied.iter().find(|(name, _)| name == manager).map(|(_, fields)| &**fields)
+    }
+
+    /// Decodes the object, or says which field is wrong and how.
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
+        // Tracking the path is slow, so it is done only to explain a failure.
+        serde_json::from_str(self.json.get()).or_else(|_| {
+            let mut json = serde_json::Deserializer::from_str(self.json.get());
+            serde_path_to_error::deserialize(&mut json).map_err(|error| {
+                // The position moves with every write, and a message that moves would be written again.
+                let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+                error.to_string().replace(&position, "")
+            })
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Head { metadata, status } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let applied = (metadata.managed_fields.into_iter().flatten())
+            .filter(|entry| entry.operation == "Apply" && entry.subresource.is_empty())
+            .filter_map(|entry| Some((entry.manager.into_owned(), entry.fields_v1?.to_owned())))
+            .collect();
+        let meta = ObjectMeta {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            generation: metadata.generation,
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            owner_references: metadata.owner_references,
+            finalizers: metadata.finalizers,
+            deletion_timestamp: metadata.deletion_timestamp,
+            deletion_grace_period_seconds: metadata.deletion_grace_period_seconds,
+            ..ObjectMeta::default()
+        };
+        Ok(Self { meta, status, applied, json })
+    }
+}
+
+impl kube::Resource for Raw {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(api: &ApiResource) -> Cow<'_, str> {
+        api.kind.as_str().into()
+    }
+
+    fn group(api: &ApiResource) -> Cow<'_, str> {
+        api.group.as_str().into()
+    }
+
+    fn version(api: &ApiResource) -> Cow<'_, str> {
+        api.version.as_str().into()
+    }
+
+    fn plural(api: &ApiResource) -> Cow<'_, str> {
+        api.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+#[derive(Deserialize)]
+struct Head<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    status: Option<Box<RawValue>>,
+}
+
+/// `ObjectMeta` would build a tree for the field set of every manager, which is most of an object.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Meta<'a> {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+    finalizers: Option<Vec<String>>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    #[serde(borrow)]
+    managed_fields: Option<Vec<Managed<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Managed<'a> {
+    #[serde(borrow, default)]
+    manager: Cow<'a, str>,
+    #[serde(borrow, default)]
+    operation: Cow<'a, str>,
+    #[serde(borrow, default)]
+    subresource: Cow<'a, str>,
+    #[serde(borrow)]
+    fields_v1: Option<&'a RawValue>,
+}

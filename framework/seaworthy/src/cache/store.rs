@@ -1,0 +1,321 @@
+//! The contents of a cache. It merges a watch with replies to our own requests, and never goes back in time.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::tracker::Reader;
+use super::{Entry, Projection, Topic};
+use crate::object::ObjectKey;
+
+/// Called with the key, the old entry and the new one, while the store is locked.
+type Listener = Box<dyn Fn(&ObjectKey, Option<&Entry>, Option<&Entry>) + Send>;
+
+pub(crate) struct Store {
+    projection: Projection,
+    slots: BTreeMap<ObjectKey, Slot>,
+    index: HashMap<Topic, BTreeSet<ObjectKey>>,
+    readers: HashMap<Topic, HashMap<u64, Arc<Reader>>>,
+    listeners: Vec<Listener>,
+    /// The watch has delivered everything up to this version.
+    delivered: u64,
+    /// Counts the lists begun.
+    round: u32,
+    newest_listed: u64,
+}
+
+struct Slot {
+    /// Absent while the watch has yet to confirm that the object is gone.
+    entry: Option<Arc<Entry>>,
+    version: u64,
+    /// The UID of an object that we deleted, whose remaining events are to be ignored.
+    deleted: Option<Arc<str>>,
+    /// The round in which the slot was last filled or listed.
+    round: u32,
+    listed: bool,
+}
+
+/// A deletion by the watch is news to a pass even if the pass wrote the version that it carries.
+const NOT_OURS: u64 = 0;
+
+impl Store {
+    pub(super) fn new(projection: Projection) -> Self {
+        Self {
+            projection,
+            slots: BTreeMap::new(),
+            index: HashMap::new(),
+            readers: HashMap::new(),
+            listeners: Vec::new(),
+            delivered: 0,
+            round: 0,
+            newest_listed: 0,
+        }
+    }
+
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<Entry>> {
+        self.slots.get(key)?.entry.clone()
+    }
+
+    /// The entries of `topic`, in the order of their keys.
+    pub(crate) fn select(&self, topic: &Topic) -> Vec<Arc<Entry>> {
+        match topic {
+            Topic::All => self.slots.values().filter_map(|slot| slot.entry.clone()).collect(),
+            Topic::Object(key) => self.get(key).into_iter().collect(),
+            Topic::Namespace(namespace) => (self.slots.range(ObjectKey::new(Some(namespace), "")..))
+                .take_while(|(key, _)| key.namespace() == Some(namespace))
+                .filter_map(|(_, slot)| slot.entry.clone())
+                .collect(),
+            Topic::Owner(_) | Topic::Index(_) => {
+                self.index.get(topic).into_iter().flatten().filter_map(|key| self.get(key)).collect()
+            }
+        }
+    }
+
+    pub(crate) fn listen(
+        &mut self,
+        listener: impl Fn(&ObjectKey, Option<&Entry>, Option<&Entry>) + Send + 'static,
+    ) {
+        self.listeners.push(Box::new(listener));
+    }
+
+    pub(super) fn subscribe(&mut self, topic: Topic, reader: &Arc<Reader>) {
+        self.readers.entry(topic).or_default().insert(reader.id, reader.clone());
+    }
+
+    pub(super) fn unsubscribe(&mut self, topic: &Topic, reader: &Reader) {
+        if let Some(readers) = self.readers.get_mut(topic) {
+            readers.remove(&reader.id);
+            if readers.is_empty() {
+                self.readers.remove(topic);
+            }
+        }
+    }
+
+    /// The watch delivered a new state.
+    pub(super) fn watched(&mut self, entry: Entry) {
+        self.delivered = entry.version;
+        if !self.is_ahead_of(&entry) {
+            self.fill(entry, false);
+        }
+    }
+
+    /// The watch delivered a deletion, or an object's leaving the selection.
+    pub(super) fn watched_removal(&mut self, key: &ObjectKey, uid: &str, version: u64) {
+        self.delivered = version;
+        if self
+            .slots
+            .get(key)
+            .is_some_and(|slot| slot.version <= version || slot.deleted.as_deref() == Some(uid))
+        {
+            self.replace(key, None, NOT_OURS);
+        }
+    }
+
+    pub(super) fn begin_list(&mut self) {
+        self.round += 1;
+        self.newest_listed = 0;
+    }
+
+    pub(super) fn listed(&mut self, entry: Entry) {
+        self.newest_listed = self.newest_listed.max(entry.version);
+        // Only a reply that came during this list can be newer than it. Any other is replaced whatever
+        // its version, because versions go back when etcd is restored.
+        let (round, ahead) = (self.round, self.is_ahead_of(&entry));
+        match self.slots.get_mut(&entry.key) {
+            Some(slot)
+                if (ahead && slot.round == round)
+                    || (slot.entry.is_some() && slot.version == entry.version) =>
+            {
+                (slot.round, slot.listed) = (round, true);
+            }
+            _ => self.fill(entry, true),
+        }
+    }
+
+    /// Removes what the list lacked, which yields the deletions that the watch missed.
+    pub(super) fn end_list(&mut self) {
+        self.delivered = self.newest_listed;
+        let made_since = |slot: &Slot| slot.entry.is_some() && slot.version > self.newest_listed;
+        let missing: Vec<ObjectKey> = (self.slots.iter())
+            .filter(|(_, slot)| slot.round != self.round || !(slot.listed || made_since(slot)))
+            .map(|(key, _)| key.clone())
+            .collect();
+        for key in missing {
+            self.replace(&key, None, NOT_OURS);
+        }
+    }
+
+    /// A reply showed this state.
+    pub(super) fn replied(&mut self, entry: Entry) {
+        if entry.version > self.delivered && !self.is_ahead_of(&entry) {
+            self.fill(entry, false);
+        }
+    }
+
+    /// A reply showed that the object is outside the selection as of `version`.
+    pub(super) fn replied_unselected(&mut self, key: &ObjectKey, version: u64) {
+        if self.slots.get(key).is_some_and(|slot| slot.entry.is_some() && slot.version < version) {
+            let slot = Slot { entry: None, version, deleted: None, round: self.round, listed: false };
+            self.replace(key, Some(slot), version);
+        }
+    }
+
+    /// A reply showed that the object with this UID is gone.
+    pub(super) fn replied_removal(&mut self, key: &ObjectKey, uid: &str) {
+        let Some(old) = self.slots.get(key) else { return };
+        if old.entry.as_ref().is_some_and(|entry| *entry.uid == *uid) {
+            let listed = old.listed && old.round == self.round;
+            let slot = Slot {
+                entry: None,
+                version: old.version,
+                deleted: Some(uid.into()),
+                round: self.round,
+                listed,
+            };
+            self.replace(key, Some(slot), NOT_OURS);
+        }
+    }
+
+    fn is_ahead_of(&self, entry: &Entry) -> bool {
+        (self.slots.get(&entry.key))
+            .is_some_and(|slot| slot.version >= entry.version || slot.deleted.as_ref() == Some(&entry.uid))
+    }
+
+    fn fill(&mut self, entry: Entry, listed: bool) {
+        let (key, version) = (entry.key.clone(), entry.version);
+        let listed =
+            listed || self.slots.get(&key).is_some_and(|slot| slot.listed && slot.round == self.round);
+        let slot = Slot { entry: Some(Arc::new(entry)), version, deleted: None, round: self.round, listed };
+        self.replace(&key, Some(slot), version);
+    }
+
+    fn replace(&mut self, key: &ObjectKey, slot: Option<Slot>, version: u64) {
+        let new = slot.as_ref().and_then(|slot| slot.entry.clone());
+        let old = match slot {
+            Some(slot) => self.slots.insert(key.clone(), slot),
+            None => self.slots.remove(key),
+        };
+        let (old, new) = (old.and_then(|slot| slot.entry), new.as_deref());
+        match (old.as_deref(), new) {
+            (None, None) => {}
+            (Some(old), Some(new)) if old.looks_like(new, &self.projection) => {}
+            (old, new) => {
+                self.refile(key, old, new);
+                self.announce(key, old, new, version);
+            }
+        }
+    }
+
+    fn refile(&mut self, key: &ObjectKey, old: Option<&Entry>, new: Option<&Entry>) {
+        if old.map(|entry| &entry.filed_under) == new.map(|entry| &entry.filed_under) {
+            return;
+        }
+        for topic in old.iter().flat_map(|entry| &entry.filed_under) {
+            if let Some(keys) = self.index.get_mut(topic) {
+                keys.remove(key);
+                if keys.is_empty() {
+                    self.index.remove(topic);
+                }
+            }
+        }
+        for topic in new.iter().flat_map(|entry| &entry.filed_under) {
+            self.index.entry(topic.clone()).or_default().insert(key.clone());
+        }
+    }
+
+    fn announce(&self, key: &ObjectKey, old: Option<&Entry>, new: Option<&Entry>, version: u64) {
+        for listener in &self.listeners {
+            listener(key, old, new);
+        }
+        let namespace = key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
+        let general = [Topic::All, Topic::Object(key.clone())];
+        let filed = old.into_iter().chain(new).flat_map(|entry| &entry.filed_under);
+        for topic in general.iter().chain(&namespace).chain(filed) {
+            for reader in self.readers.get(topic).into_iter().flat_map(HashMap::values) {
+                reader.wake(version);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    fn store() -> Store {
+        Store::new(Projection::of::<ConfigMap>())
+    }
+
+    fn entry(name: &str, uid: &str, version: u64) -> Entry {
+        let json =
+            format!(r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}"}}}}"#);
+        Entry::new(&serde_json::from_str(&json).unwrap(), &Projection::of::<ConfigMap>(), "test", false)
+    }
+
+    fn versions(store: &Store) -> Vec<u64> {
+        store.select(&Topic::All).iter().map(|entry| entry.version).collect()
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_a_write() {
+        let mut store = store();
+        store.replied(entry("a", "1", 7));
+        store.watched(entry("a", "1", 5));
+        assert_eq!(versions(&store), [7]);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_revive_a_deleted_object() {
+        let mut store = store();
+        store.watched(entry("a", "1", 5));
+        store.watched_removal(&"a".into(), "1", 6);
+        store.replied(entry("a", "1", 5));
+        assert!(versions(&store).is_empty());
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_a_deletion() {
+        let mut store = store();
+        store.watched(entry("a", "1", 5));
+        store.replied_removal(&"a".into(), "1");
+        store.watched(entry("a", "1", 6));
+        assert!(versions(&store).is_empty());
+        store.watched_removal(&"a".into(), "1", 7);
+        assert!(store.slots.is_empty());
+    }
+
+    #[test]
+    fn a_late_deletion_does_not_remove_a_successor() {
+        let mut store = store();
+        store.watched(entry("a", "1", 5));
+        store.replied_removal(&"a".into(), "1");
+        store.replied(entry("a", "2", 9));
+        store.watched_removal(&"a".into(), "1", 7);
+        assert_eq!(versions(&store), [9]);
+    }
+
+    #[test]
+    fn a_list_drops_what_it_lacks_but_not_what_was_written_meanwhile() {
+        let mut store = store();
+        store.watched(entry("a", "1", 5));
+        store.watched(entry("b", "2", 6));
+        store.begin_list();
+        store.replied(entry("b", "2", 10));
+        store.replied(entry("c", "3", 11));
+        store.listed(entry("b", "2", 8));
+        store.end_list();
+        assert_eq!(versions(&store), [10, 11]);
+    }
+
+    #[test]
+    fn a_list_from_a_restored_etcd_replaces_higher_versions() {
+        let mut store = store();
+        store.watched(entry("a", "1", 500));
+        store.begin_list();
+        store.listed(entry("a", "1", 20));
+        store.end_list();
+        store.replied(entry("a", "1", 21));
+        assert_eq!(versions(&store), [21]);
+    }
+}

@@ -1,0 +1,70 @@
+//! Remembers what a pass read, so that a change to any of it runs the pass again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Cache, Topic};
+use crate::object::ObjectKey;
+use crate::queue::{Cause, Queue};
+
+/// The subscriptions of one queued object. They end when it is dropped.
+pub(crate) struct Tracker {
+    reader: Arc<Reader>,
+    interests: Mutex<HashMap<(usize, Topic), Interest>>,
+}
+
+pub(super) struct Reader {
+    pub(super) id: u64,
+    queue: Arc<Queue>,
+    key: ObjectKey,
+}
+
+struct Interest {
+    cache: Arc<Cache>,
+    renewed: bool,
+}
+
+impl Tracker {
+    pub(crate) fn new(queue: Arc<Queue>, key: ObjectKey) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let reader = Arc::new(Reader { id: IDS.fetch_add(1, Ordering::Relaxed), queue, key });
+        Self { reader, interests: Mutex::default() }
+    }
+
+    /// Subscribes to `topic`. Call it before the read, so that no change falls between the two.
+    pub(crate) fn track(&self, cache: &Arc<Cache>, topic: &Topic) {
+        let mut interests = self.interests.lock();
+        let interest = interests.entry((Arc::as_ptr(cache).addr(), topic.clone())).or_insert_with(|| {
+            cache.store().subscribe(topic.clone(), &self.reader);
+            Interest { cache: cache.clone(), renewed: true }
+        });
+        interest.renewed = true;
+    }
+
+    /// Ends the subscriptions that were not renewed since the last sweep.
+    pub(crate) fn sweep(&self) {
+        self.interests.lock().retain(|(_, topic), interest| {
+            if !interest.renewed {
+                interest.cache.store().unsubscribe(topic, &self.reader);
+            }
+            std::mem::take(&mut interest.renewed)
+        });
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        for ((_, topic), interest) in self.interests.get_mut().drain() {
+            interest.cache.store().unsubscribe(&topic, &self.reader);
+        }
+    }
+}
+
+impl Reader {
+    pub(super) fn wake(&self, version: u64) {
+        self.queue.wake(&self.key, Cause::Change(version));
+    }
+}

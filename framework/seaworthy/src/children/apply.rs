@@ -1,0 +1,183 @@
+//! Applies one child.
+
+use std::sync::Arc;
+
+use kube::api::Patch;
+use serde_json::Value;
+
+use super::stamp::Desired;
+use super::{FINALIZER, NOT_OURS, Stamp, fields};
+use crate::access::Role;
+use crate::cache::{Cache, Entry, Raw, Topic};
+use crate::cluster::encode;
+use crate::object::{Kind, Object, ObjectKey};
+use crate::stop::Class;
+use crate::{Context, Error, Result, Stop, text};
+
+/// A digest of a desired object together with the field set that the server gave us for it.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Accepted {
+    desired: String,
+    fields: String,
+}
+
+/// No stored object has this resource version, so an apply that names it either creates or conflicts.
+const NO_VERSION: &str = "1";
+
+impl Context {
+    /// Makes `child` exist as given, and returns it as the cluster has it.
+    ///
+    /// - Its name defaults to the owner's. Its namespace defaults to the owner's, or else the operator's.
+    /// - Every field that it sets is ours, and is forced back when somebody changes it. Other fields are left
+    ///   alone: to leave `replicas` to an autoscaler, omit it.
+    /// - Nothing is sent when nothing would change.
+    /// - An object of that name that is not ours is never touched: the pass stops, and status names it.
+    /// - With `metadata.resourceVersion` set, a write happens only at that version; else the pass runs again.
+    ///
+    /// The kind must be declared with [`Controller::owns`](crate::Controller::owns). A child that a complete
+    /// pass does not apply is deleted.
+    pub async fn apply<K: Object>(&mut self, child: K) -> Result<K> {
+        let kind = Kind::of::<K>();
+        Ok(Arc::unwrap_or_clone(self.apply_json(&kind, encode(&child)?).await?.view(&kind)?))
+    }
+
+    /// Saves a child from being pruned by this pass, and leaves it as it is. It need not exist.
+    pub fn keep<K: Object>(&mut self, key: impl Into<ObjectKey>) {
+        self.findings.wanted.insert((Kind::of::<K>(), key.into()));
+    }
+
+    async fn apply_json(&mut self, kind: &Kind, child: Value) -> Result<Arc<Entry>> {
+        let install = &self.cluster.hub.install;
+        let desired = Desired::new(kind, child, &self.owner, &install.name, &install.namespace);
+        let cache = self.cache_for(kind, &desired.key)?;
+        self.findings.wanted.insert((kind.clone(), desired.key.clone()));
+        if !desired.collected || self.owner.ordered_deletion {
+            self.add_finalizer(FINALIZER).await?;
+        }
+        if let Some(entry) = self.cluster.read(&cache, &Topic::Object(desired.key.clone())).pop() {
+            return self.update(&cache, &desired, entry).await;
+        }
+
+        // The cache cannot show an object without our label. Where one was in the way last time, look first.
+        let mut found =
+            if self.was_blocked { self.cluster.hub.fetch(kind, &desired.key).await? } else { None };
+        if found.is_none() {
+            self.owner.confirm(&self.cluster.hub).await?;
+            match self.send(&cache, &desired, &[("resourceVersion", NO_VERSION.into())]).await {
+                Err(error) if error.is_conflict() => {
+                    found = self.cluster.hub.fetch(kind, &desired.key).await?
+                }
+                other => return Ok(other?),
+            }
+        }
+        let raw = found.ok_or_else(|| changed(kind, &desired.key))?;
+        let entry = Arc::new(cache.entry(&raw));
+        self.require_ours(kind, &entry, Some(&raw))?;
+        if cache.selection.matches(&raw) && !self.is_current(kind, &desired, &entry) {
+            // The cache was behind. The pass may have made up a password or a key because it saw none.
+            return Err(changed(kind, &desired.key));
+        }
+        self.update(&cache, &desired, entry).await
+    }
+
+    async fn update(&mut self, cache: &Cache, desired: &Desired, entry: Arc<Entry>) -> Result<Arc<Entry>> {
+        let kind = &cache.kind;
+        self.require_ours(kind, &entry, None)?;
+        if entry.terminating {
+            let child = kind.describe(&entry.key);
+            return Err(Stop::waiting(
+                "ChildTerminating",
+                format_args!("{child} is being deleted, and will be made again"),
+            ));
+        }
+        if self.is_current(kind, desired, &entry) {
+            self.cluster.hub.metrics.writes_avoided.inc();
+            return Ok(entry);
+        }
+        self.owner.current()?;
+        // With the UID named, the apply can neither create the object anew nor land on a replacement.
+        let mut conditions = vec![("uid", Value::from(&*entry.uid))];
+        conditions.extend(desired.expected.clone().map(|version| ("resourceVersion", version)));
+        match self.send(cache, desired, &conditions).await {
+            Err(error) if error.code() == Some(422) && error.to_string().contains("metadata.uid") => {
+                Err(changed(kind, &desired.key))
+            }
+            other => Ok(other?),
+        }
+    }
+
+    async fn send(
+        &mut self,
+        cache: &Cache,
+        desired: &Desired,
+        conditions: &[(&str, Value)],
+    ) -> Result<Arc<Entry>, Error> {
+        let mut object = desired.object.clone();
+        for (field, value) in conditions {
+            object["metadata"][field] = value.clone();
+        }
+        let raw = self.cluster.hub.patch(&cache.kind, &desired.key, &Patch::Apply(object)).await?;
+        tracing::info!(child = cache.kind.describe(&desired.key), "applied");
+        let entry = Arc::new(cache.entry(&raw));
+        self.findings.written.push(entry.version);
+        if let Some(accepted) = entry.stamp.as_deref().and_then(|stamp| accepted(desired, stamp)) {
+            self.memory.lock().accepted.insert((cache.kind.clone(), desired.key.clone()), accepted);
+        }
+        Ok(entry)
+    }
+
+    fn is_current(&self, kind: &Kind, desired: &Desired, entry: &Entry) -> bool {
+        let Some(stamp) =
+            entry.stamp.as_deref().filter(|stamp| stamp.applied.as_ref() == Some(&desired.digest))
+        else {
+            return false;
+        };
+        let (Some(fields), Some(now)) = (&stamp.fields, accepted(desired, stamp)) else { return false };
+        let (mut memory, id) = (self.memory.lock(), (kind.clone(), desired.key.clone()));
+        // The server's own answer to this very object is exact. The walk is for what an earlier run applied.
+        if let Some(known) = memory.accepted.get(&id).filter(|known| known.desired == now.desired) {
+            return *known == now;
+        }
+        let covered =
+            serde_json::from_str(fields.get()).is_ok_and(|fields| fields::covers(&fields, &desired.object));
+        if covered {
+            memory.accepted.insert(id, now);
+        }
+        covered
+    }
+
+    fn require_ours(&self, kind: &Kind, entry: &Entry, raw: Option<&Raw>) -> Result {
+        if entry.stamp.as_ref().is_some_and(|stamp| stamp.owner == self.owner.uid()) {
+            return Ok(());
+        }
+        let controller = (raw.iter().flat_map(|raw| raw.meta.owner_references.iter().flatten()))
+            .find(|owner| owner.controller == Some(true));
+        let whose = match controller {
+            Some(owner) if owner.uid == self.owner.uid() => return Ok(()),
+            Some(owner) => format!("belongs to {} {} (UID {})", owner.kind, owner.name, owner.uid),
+            None => format!("does not belong to this {}", self.owner.kind().api.kind),
+        };
+        let message =
+            format!("{} exists and {whose}; delete it or use another name", kind.describe(&entry.key));
+        Err(Stop::new(Class::Blocked, NOT_OURS, message))
+    }
+
+    fn cache_for(&self, kind: &Kind, key: &ObjectKey) -> Result<Arc<Cache>, Error> {
+        let mut owned = self.cluster.caches_as(Role::Owned);
+        owned.find(|cache| cache.kind == *kind && cache.selection.covers(key)).cloned().ok_or_else(|| {
+            Error::Undeclared { object: kind.describe(key), remedy: format!("owns::<{}>()", kind.api.kind) }
+        })
+    }
+}
+
+fn accepted(desired: &Desired, stamp: &Stamp) -> Option<Accepted> {
+    Some(Accepted { desired: desired.digest.clone(), fields: text::digest(stamp.fields.as_ref()?.get()) })
+}
+
+fn changed(kind: &Kind, key: &ObjectKey) -> Stop {
+    Stop::new(
+        Class::Stale,
+        "Conflict",
+        format_args!("{} changed while it was being applied", kind.describe(key)),
+    )
+}

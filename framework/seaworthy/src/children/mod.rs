@@ -1,0 +1,18 @@
+//! Owned resources: applied only when they differ, never adopted, and pruned when no longer wanted.
+
+mod apply;
+mod fields;
+mod prune;
+mod stamp;
+
+pub(crate) use self::apply::Accepted;
+pub(crate) use self::stamp::{MANAGED_BY, Stamp};
+use crate::object::{Kind, ObjectKey};
+
+/// Holds an owner until the children that the garbage collector cannot handle are gone.
+pub(crate) const FINALIZER: &str = "seaworthy.dev/children";
+
+/// The reason for a child's name being taken by an object of somebody else.
+pub(crate) const NOT_OURS: &str = "NotOurs";
+
+pub(crate) type ChildId = (Kind, ObjectKey);

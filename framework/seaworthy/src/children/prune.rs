@@ -1,0 +1,64 @@
+//! Deletes children: those no longer wanted, and all of them when their owner goes.
+
+use std::sync::Arc;
+
+use crate::access::Role;
+use crate::cache::{Cache, Entry, Topic};
+use crate::{Context, Result, Stop};
+
+impl Context {
+    /// Deletes the children that this pass did not ask for. Only a complete pass may call it.
+    pub(crate) async fn prune(&mut self) -> Result {
+        for cache in self.cluster.caches_as(Role::Owned).rev() {
+            for child in self.children_in(cache) {
+                if !self.findings.wanted.contains(&(cache.kind.clone(), child.key.clone())) {
+                    // A newer spec may want it again.
+                    self.owner.require_unchanged()?;
+                    self.remove(cache, &child).await?;
+                }
+            }
+        }
+        self.memory.lock().accepted.retain(|child, _| self.findings.wanted.contains(child));
+        Ok(())
+    }
+
+    /// Deletes every child, in the reverse order of the declarations. Each kind is gone before the next is begun.
+    pub(crate) async fn remove_children(&mut self) -> Result {
+        for cache in self.cluster.caches_as(Role::Owned).rev() {
+            for child in self.children_in(cache) {
+                self.remove(cache, &child).await?;
+            }
+            if let Some(child) = self.children_in(cache).first() {
+                let child = cache.kind.describe(&child.key);
+                return Err(Stop::waiting("ChildTerminating", format_args!("waiting for {child} to go")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes any change to a child run the pass again, whether or not this pass gets as far as that child.
+    pub(crate) fn track_children(&self) {
+        for cache in self.cluster.caches_as(Role::Owned) {
+            self.cluster.track(cache, &Topic::Owner(self.owner.uid().into()));
+        }
+    }
+
+    fn children_in(&self, cache: &Arc<Cache>) -> Vec<Arc<Entry>> {
+        let mut entries = self.cluster.read(cache, &Topic::Owner(self.owner.uid().into()));
+        entries.retain(|entry| {
+            entry
+                .stamp
+                .as_ref()
+                .is_some_and(|stamp| stamp.owner == self.owner.uid() && stamp.fields.is_some())
+        });
+        entries
+    }
+
+    async fn remove(&self, cache: &Cache, child: &Entry) -> Result {
+        if !child.terminating {
+            self.cluster.hub.delete(&cache.kind, &child.key, &child.uid).await?;
+            tracing::info!(child = cache.kind.describe(&child.key), "deleted");
+        }
+        Ok(())
+    }
+}

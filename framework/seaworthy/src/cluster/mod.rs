@@ -1,0 +1,121 @@
+//! The handle through which an author's code reads and writes the cluster.
+
+mod hub;
+mod read;
+mod write;
+
+use std::any::TypeId;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ObjectReference, PodSpec};
+use kube::core::Expression;
+use parking_lot::Mutex;
+use prometheus_client::registry::Metric;
+
+pub(crate) use self::hub::{Hub, decode, encode};
+pub use self::read::Change;
+use crate::Error;
+use crate::access::{Access, Role};
+use crate::cache::{Cache, Selection, Tracker};
+use crate::children::MANAGED_BY;
+use crate::events::Severity;
+use crate::object::ObjectKey;
+
+/// The cluster, as far as a controller, task or daemon has declared its use.
+///
+/// Reads come from caches and cost no request. They always show this process's own writes. In a pass they
+/// are also **tracked**: when anything that the last pass read changes, the pass runs again. So there is no
+/// mapping from watched objects to reconciled ones to write.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) tracker: Option<Arc<Tracker>>,
+    grants: Arc<Grants>,
+}
+
+struct Grants {
+    /// In the order of their declaration.
+    caches: Vec<(Role, Arc<Cache>)>,
+    /// For each view whose changes are followed, the keys that are yet to be handed out.
+    feeds: Mutex<HashMap<TypeId, Feed>>,
+}
+
+type Feed = Arc<Mutex<BTreeSet<ObjectKey>>>;
+
+impl Cluster {
+    /// The namespace in which the operator is installed.
+    pub fn namespace(&self) -> &str {
+        &self.hub.install.namespace
+    }
+
+    /// A pod that runs another [`Process`](crate::Process) of this operator: the operator's own image, the
+    /// process's ServiceAccount, probes, and a security context that passes the restricted level.
+    pub fn pod_for(&self, process: &str) -> Result<PodSpec, Error> {
+        self.hub.pods.get(process).cloned().ok_or_else(|| Error::Undeclared {
+            object: format!("the process {process:?}"),
+            remedy: format!("process(Process::new({process:?}))"),
+        })
+    }
+
+    /// Records a Warning event. It returns at once; repeats are folded and a flood is dropped.
+    pub fn warn_about(&self, object: ObjectReference, reason: &str, note: impl fmt::Display) {
+        self.hub.events.record(object, Severity::Warning, reason, &note.to_string());
+    }
+
+    /// Records a Normal event, within the same bounds as [`Cluster::warn_about`].
+    pub fn inform_about(&self, object: ObjectReference, reason: &str, note: impl fmt::Display) {
+        self.hub.events.record(object, Severity::Normal, reason, &note.to_string());
+    }
+
+    /// Serves `metric` on `/metrics`. Call it once for each metric.
+    pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
+        self.hub.metrics.register(name, help, metric);
+    }
+
+    /// The client itself, for what this type lacks. Caches see its writes only when their watches do.
+    pub fn client(&self) -> kube::Client {
+        self.hub.client.clone()
+    }
+
+    pub(crate) fn open(hub: &Arc<Hub>, declared: &[Access]) -> Self {
+        let open = |access: &Access| {
+            let mut selection = Selection {
+                namespace: access.scope.namespace_of(&access.kind, &hub.install.namespace).map(str::to_owned),
+                name: access.scope.name.clone(),
+                labels: access.scope.labels.clone(),
+            };
+            if matches!(access.role, Role::Owned | Role::Descendant) {
+                selection.labels.extend([Expression::Equal(MANAGED_BY.to_owned(), hub.install.name.clone())]);
+            }
+            Some((access.role, hub.caches.open(&access.kind, selection, access.projection?)))
+        };
+        let grants = Grants { caches: declared.iter().filter_map(open).collect(), feeds: Mutex::default() };
+        Self { hub: hub.clone(), tracker: None, grants: Arc::new(grants) }
+    }
+
+    pub(crate) fn tracked_by(&self, tracker: &Arc<Tracker>) -> Self {
+        Self { tracker: Some(tracker.clone()), ..self.clone() }
+    }
+
+    pub(crate) fn caches(&self) -> impl Iterator<Item = &Arc<Cache>> {
+        self.grants.caches.iter().map(|(_, cache)| cache)
+    }
+
+    pub(crate) fn caches_as(&self, role: Role) -> impl DoubleEndedIterator<Item = &Arc<Cache>> {
+        self.grants.caches.iter().filter(move |(declared, _)| *declared == role).map(|(_, cache)| cache)
+    }
+
+    pub(crate) async fn synced(&self) {
+        for (_, cache) in &self.grants.caches {
+            cache.synced().await;
+        }
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.caches().map(|cache| cache.describe())).finish()
+    }
+}

@@ -1,0 +1,126 @@
+//! Reads from the caches.
+
+use std::any::{TypeId, type_name};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kube::Resource;
+
+use super::{Cluster, Feed};
+use crate::Error;
+use crate::cache::{Cache, Entry, Topic};
+use crate::object::{ObjectKey, View};
+
+/// An object that has changed, from [`Cluster::changes`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Change<V> {
+    /// Which object it is.
+    pub key: ObjectKey,
+    /// Its present state. `None` if it is gone or cannot be decoded.
+    pub object: Option<Arc<V>>,
+}
+
+impl Cluster {
+    /// The object with this key, if there is one.
+    pub fn get<V: View>(&self, key: impl Into<ObjectKey>) -> Result<Option<Arc<V>>, Error> {
+        let key = key.into();
+        let topic = Topic::Object(key.clone());
+        let mut covered = false;
+        for cache in self.caches_of::<V>()? {
+            if cache.selection.covers(&key) && cache.kind.namespaced == key.namespace().is_some() {
+                covered = true;
+                if let Some(entry) = self.read(cache, &topic).pop() {
+                    return entry.view(&cache.kind).map(Some);
+                }
+            }
+        }
+        if covered { Ok(None) } else { Err(undeclared::<V>(format!("{} {key}", V::Of::kind(&())))) }
+    }
+
+    /// Every cached object of a kind, by namespace and name. One that cannot be decoded is logged and left out.
+    pub fn list<V: View>(&self) -> Result<Vec<Arc<V>>, Error> {
+        self.views(&Topic::All)
+    }
+
+    /// As [`Cluster::list`], in one namespace.
+    pub fn list_in<V: View>(&self, namespace: &str) -> Result<Vec<Arc<V>>, Error> {
+        self.views(&Topic::Namespace(namespace.into()))
+    }
+
+    /// As [`Cluster::list`], for the objects whose [`View::index`] has `value`.
+    pub fn find<V: View>(&self, value: &str) -> Result<Vec<Arc<V>>, Error> {
+        self.views(&Topic::Index(value.into()))
+    }
+
+    /// As [`Cluster::list`], for the objects that name `owner` in an owner reference.
+    pub fn owned_by<V: View>(&self, owner: &impl Resource) -> Result<Vec<Arc<V>>, Error> {
+        self.views(&Topic::Owner(owner.meta().uid.as_deref().unwrap_or_default().into()))
+    }
+
+    /// The objects that have changed since the last call, and all of them at the first.
+    ///
+    /// It lets a [`Worker`](crate::Worker) keep a model of the cluster up to date. Each change is handed
+    /// out once, so take it in before anything that can fail.
+    pub fn changes<V: View>(&self) -> Result<Vec<Change<V>>, Error> {
+        let caches = self.caches_of::<V>()?;
+        let change = |key: ObjectKey| {
+            let object = caches.iter().find_map(|cache| {
+                let entry = cache.store().get(&key)?;
+                entry.view(&cache.kind).ok()
+            });
+            Change { key, object }
+        };
+        Ok(self.changed_keys(TypeId::of::<V>(), &caches).into_iter().map(change).collect())
+    }
+
+    pub(crate) fn read(&self, cache: &Arc<Cache>, topic: &Topic) -> Vec<Arc<Entry>> {
+        self.track(cache, topic);
+        cache.store().select(topic)
+    }
+
+    pub(crate) fn track(&self, cache: &Arc<Cache>, topic: &Topic) {
+        if let Some(tracker) = &self.tracker {
+            tracker.track(cache, topic);
+        }
+    }
+
+    fn views<V: View>(&self, topic: &Topic) -> Result<Vec<Arc<V>>, Error> {
+        let caches = self.caches_of::<V>()?;
+        let mut entries: Vec<Arc<Entry>> = caches.iter().flat_map(|cache| self.read(cache, topic)).collect();
+        if caches.len() > 1 {
+            entries.sort_by(|a, b| a.key.cmp(&b.key));
+            entries.dedup_by(|a, b| a.key == b.key);
+        }
+        Ok(entries.iter().filter_map(|entry| entry.view(&caches[0].kind).ok()).collect())
+    }
+
+    fn caches_of<V: View>(&self) -> Result<Vec<&Arc<Cache>>, Error> {
+        let caches: Vec<_> = self.caches().filter(|cache| cache.projection.id == TypeId::of::<V>()).collect();
+        if caches.is_empty() { Err(undeclared::<V>(V::Of::kind(&()).into_owned())) } else { Ok(caches) }
+    }
+
+    fn changed_keys(&self, view: TypeId, caches: &[&Arc<Cache>]) -> BTreeSet<ObjectKey> {
+        for cache in caches {
+            self.track(cache, &Topic::All);
+        }
+        let mut feeds = self.grants.feeds.lock();
+        let feed = feeds.entry(view).or_insert_with(|| {
+            let feed = Feed::default();
+            for cache in caches {
+                let (mut store, keys) = (cache.store(), feed.clone());
+                feed.lock().extend(store.select(&Topic::All).iter().map(|entry| entry.key.clone()));
+                store.listen(move |key, _, _| {
+                    keys.lock().insert(key.clone());
+                });
+            }
+            feed
+        });
+        std::mem::take(&mut *feed.lock())
+    }
+}
+
+fn undeclared<V>(object: String) -> Error {
+    let view = type_name::<V>().rsplit("::").next().unwrap_or_default();
+    Error::Undeclared { object, remedy: format!("watches::<{view}>()") }
+}

@@ -1,0 +1,45 @@
+//! Requests to the API server, for objects that are not applied as children.
+
+use kube::api::Patch;
+use serde_json::Value;
+
+use super::{Cluster, decode, encode};
+use crate::Error;
+use crate::object::{Kind, Object, ObjectKey};
+
+impl Cluster {
+    /// Reads an object from the API server, past the caches.
+    pub async fn fetch<K: Object>(&self, key: impl Into<ObjectKey>) -> Result<Option<K>, Error> {
+        let kind = Kind::of::<K>();
+        self.hub.fetch(&kind, &key.into()).await?.map(|raw| decode(&kind, &raw)).transpose()
+    }
+
+    /// Creates an object that the framework neither repairs nor prunes. `generateName` works.
+    pub async fn create<K: Object>(&self, object: &K) -> Result<K, Error> {
+        let kind = Kind::of::<K>();
+        decode(&kind, &self.hub.create(&kind, &ObjectKey::of(object), &encode(object)?).await?)
+    }
+
+    /// Patches an object. Put `metadata.resourceVersion` in the patch to make it conditional.
+    ///
+    /// The request is always sent, so look first whether it would change anything.
+    pub async fn patch<K: Object>(&self, key: impl Into<ObjectKey>, patch: Patch<Value>) -> Result<K, Error> {
+        let kind = Kind::of::<K>();
+        decode(&kind, &self.hub.patch(&kind, &key.into(), &patch).await?)
+    }
+
+    /// As [`Cluster::patch`], on the status of an object other than the one that is being reconciled.
+    pub async fn patch_status<K: Object>(
+        &self,
+        key: impl Into<ObjectKey>,
+        patch: Patch<Value>,
+    ) -> Result<K, Error> {
+        let kind = Kind::of::<K>();
+        decode(&kind, &self.hub.patch_status(&kind, &key.into(), &patch).await?)
+    }
+
+    /// Deletes the object with this key and UID. It is no error if it is gone, or was replaced by another.
+    pub async fn delete<K: Object>(&self, key: impl Into<ObjectKey>, uid: &str) -> Result<(), Error> {
+        self.hub.delete(&Kind::of::<K>(), &key.into(), uid).await
+    }
+}

@@ -1,0 +1,145 @@
+//! What a pass is handed, and what it leaves for the framework to report.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::Owner;
+use crate::children::{Accepted, ChildId};
+use crate::cluster::encode;
+use crate::gate::{Reading, Record};
+use crate::metrics::Counted;
+use crate::status::{Condition, Pending, State, Summary};
+use crate::{Cluster, Result, Stop};
+
+/// One pass over one resource. It dereferences to the [`Cluster`], for everything that is not a child.
+pub struct Context {
+    pub(crate) cluster: Cluster,
+    pub(crate) owner: Owner,
+    pub(crate) memory: Arc<Mutex<Memory>>,
+    pub(crate) findings: Findings,
+    /// Whether the last pass found another's object under a child's name.
+    pub(crate) was_blocked: bool,
+}
+
+/// What one pass did and saw.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) wanted: HashSet<ChildId>,
+    pub(crate) written: Vec<u64>,
+    pub(crate) gates: Vec<Reading>,
+    pub(crate) shortfalls: Vec<Summary>,
+    pub(crate) fields: Map<String, Value>,
+    /// The author's conditions by type. `None` removes one.
+    pub(crate) conditions: Vec<(String, Option<Condition>)>,
+    pub(crate) again: Option<Duration>,
+}
+
+/// What is kept of a resource from one pass to the next. Whatever must survive a restart is in status too.
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub(crate) uid: Arc<str>,
+    pub(crate) accepted: HashMap<ChildId, Accepted>,
+    pub(crate) gates: Vec<Record>,
+    pub(crate) pending: Pending,
+    /// The generation whose passes are failing, and since when.
+    pub(crate) failing: Option<(i64, Timestamp)>,
+    pub(crate) conflicts: u32,
+    pub(crate) blocked: bool,
+    pub(crate) counted: Option<Counted>,
+}
+
+impl Context {
+    /// Sets the author's own status fields, which are written with the conditions however the pass ends.
+    ///
+    /// Each top-level field replaces the stored one, and `null` removes it. The others stay. `conditions`,
+    /// `gates` and `observedGeneration` are the framework's, and are ignored here.
+    pub fn set_status(&mut self, status: &impl Serialize) -> Result {
+        let Value::Object(fields) = encode(status)? else {
+            return Err(Stop::terminal("InvalidStatus", "`set_status` needs a struct or a map"));
+        };
+        self.findings.fields.extend(fields);
+        Ok(())
+    }
+
+    /// Sets a condition, which stays until it is set again or removed. `None` is `Unknown`.
+    ///
+    /// For this pass, it replaces a condition of the same type that the framework would write.
+    pub fn set_condition(
+        &mut self,
+        type_: &str,
+        status: impl Into<Option<bool>>,
+        reason: &str,
+        message: impl fmt::Display,
+    ) {
+        let condition = Condition::new(status.into(), reason, &message.to_string());
+        self.findings.conditions.push((type_.to_owned(), Some(condition)));
+    }
+
+    /// Removes a condition that [`Context::set_condition`] set.
+    pub fn remove_condition(&mut self, type_: &str) {
+        self.findings.conditions.push((type_.to_owned(), None));
+    }
+
+    /// Reports that the resource works but falls short: `Degraded` is True, and the pass goes on.
+    pub fn degrade(&mut self, reason: &str, message: impl fmt::Display) {
+        self.findings.shortfalls.push(Summary::new(State::Degraded, reason, &message.to_string()));
+    }
+
+    /// Runs the pass again after `delay` at the latest. Use it for what no watch can see, such as an expiry.
+    pub fn requeue_after(&mut self, delay: Duration) {
+        self.findings.requeue_after(delay);
+    }
+
+    /// Records a Warning event on the resource. See [`Cluster::warn_about`].
+    pub fn warn(&self, reason: &str, note: impl fmt::Display) {
+        self.cluster.warn_about(self.owner.reference(), reason, note);
+    }
+
+    /// Records a Normal event on the resource. See [`Cluster::inform_about`].
+    pub fn inform(&self, reason: &str, note: impl fmt::Display) {
+        self.cluster.inform_about(self.owner.reference(), reason, note);
+    }
+
+    /// A context for the same pass, without its findings.
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            cluster: self.cluster.clone(),
+            owner: self.owner.clone(),
+            memory: self.memory.clone(),
+            findings: Findings::default(),
+            was_blocked: self.was_blocked,
+        }
+    }
+}
+
+impl Findings {
+    pub(crate) fn requeue_after(&mut self, delay: Duration) {
+        self.again = Some(self.again.map_or(delay, |earlier| earlier.min(delay)));
+    }
+
+    pub(crate) fn all_gates_open(&self) -> bool {
+        self.gates.iter().all(|gate| gate.open)
+    }
+}
+
+impl Deref for Context {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Context").field(&self.owner.kind().describe(self.owner.key())).finish()
+    }
+}

@@ -1,0 +1,183 @@
+//! Controllers: a [`Reconciler`] with the declaration of what it touches.
+
+mod context;
+mod owner;
+mod pass;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, ValidationRule,
+};
+use kube::CustomResourceExt;
+
+pub use self::context::Context;
+pub(crate) use self::context::{Findings, Memory};
+pub(crate) use self::owner::Owner;
+use self::pass::{Erased, Passes, Settings};
+use crate::access::{Access, Role, Scope};
+use crate::object::{Kind, Object, View};
+use crate::operator::Part;
+use crate::queue::Limits;
+use crate::{Result, gate, status};
+
+/// The logic of a controller: it makes the cluster match one resource.
+///
+/// A *pass* is one call of [`reconcile`](Reconciler::reconcile). It runs from the top each time, says what
+/// should exist, and keeps nothing for the next. It runs when the resource, one of its children, or anything
+/// else that the last pass read has changed, and never twice at once for one resource.
+pub trait Reconciler: Send + Sync + 'static {
+    /// The kind that is reconciled.
+    type Resource: Object;
+
+    /// Applies the children of `resource` and waits at its gates. It is not called for one that is being deleted.
+    fn reconcile(&self, resource: &Self::Resource, cx: &mut Context) -> impl Future<Output = Result> + Send;
+
+    /// Undoes what owner references cannot, for a controller with a [`Controller::finalizer`].
+    ///
+    /// The resource goes once this succeeds. It can be called again after that.
+    fn cleanup(&self, _resource: &Self::Resource, _cx: &mut Context) -> impl Future<Output = Result> + Send {
+        async { Ok(()) }
+    }
+
+    /// Whether `resource` is this operator's business. Any other gets no pass, no finalizer and no status.
+    fn manages(&self, _resource: &Self::Resource) -> bool {
+        true
+    }
+}
+
+/// A [`Reconciler`] and what it touches. Each declaration gives a watch, a cache and permissions.
+#[must_use]
+pub struct Controller {
+    reconciler: Arc<dyn Erased>,
+    primary: Access,
+    declared: Vec<Access>,
+    crd: Option<CustomResourceDefinition>,
+    settings: Settings,
+    limits: Limits,
+}
+
+impl Controller {
+    /// A controller for a custom resource of this operator.
+    ///
+    /// Its definition goes into `manifests`, with the status fields that the framework writes.
+    pub fn new<R: Reconciler<Resource: CustomResourceExt>>(reconciler: R) -> Self {
+        let mut controller = Self::without_status(reconciler);
+        controller.crd = Some(status::with_status(R::Resource::crd()));
+        controller.primary = controller.primary.patch_status();
+        controller.settings.reports = true;
+        controller
+    }
+
+    /// A controller for a kind whose status is somebody else's, such as Node. Failures are logged and become events.
+    pub fn without_status<R: Reconciler>(reconciler: R) -> Self {
+        Self {
+            reconciler: Arc::new(reconciler),
+            primary: Access::watch::<R::Resource>().role(Role::Primary),
+            declared: Vec::new(),
+            crd: None,
+            settings: Settings::default(),
+            limits: Limits::default(),
+        }
+    }
+
+    /// Makes the API server refuse, with `message`, a resource for which the CEL `expression` is false.
+    ///
+    /// `self` is the whole object, so the rule can be about `self.metadata.name`.
+    pub fn rule(mut self, expression: &str, message: &str) -> Self {
+        let rule = ValidationRule {
+            rule: expression.to_owned(),
+            message: Some(message.to_owned()),
+            ..ValidationRule::default()
+        };
+        let versions = self.crd.iter_mut().flat_map(|crd| &mut crd.spec.versions);
+        for root in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+            root.x_kubernetes_validations.get_or_insert_default().push(rule.clone());
+        }
+        self
+    }
+
+    /// Reconciles only the resources in `scope`.
+    pub fn within(mut self, scope: Scope) -> Self {
+        self.primary = self.primary.within(scope);
+        self
+    }
+
+    /// Declares a kind of child, for [`Context::apply`]. A workload's pods and revisions are watched with it.
+    pub fn owns<K: Object>(self) -> Self {
+        self.owns_within::<K>(Scope::all())
+    }
+
+    /// As [`Controller::owns`], with permissions for `scope` alone. Secrets and webhook configurations deserve it.
+    pub fn owns_within<K: Object>(mut self, scope: Scope) -> Self {
+        let descendants = gate::sources(&Kind::of::<K>(), &scope);
+        self.declared.push(Access::watch::<K>().within(scope).create().patch().delete().role(Role::Owned));
+        self.declared.extend(descendants.into_iter().map(|access| access.role(Role::Descendant)));
+        // `blockOwnerDeletion` needs the second where the API server enforces owner permissions.
+        self.primary = self.primary.patch().subresource("finalizers", "update");
+        self
+    }
+
+    /// Declares a kind that is only read: short for `uses(Access::watch::<V>())`.
+    pub fn watches<V: View>(self) -> Self {
+        self.uses(Access::watch::<V>())
+    }
+
+    /// Declares any other use of a kind.
+    pub fn uses(mut self, access: Access) -> Self {
+        self.declared.push(access);
+        self
+    }
+
+    /// Declares workloads that are not ours, to be read and given to [`Context::gate`].
+    ///
+    /// Their pods are watched by each workload's own selector, for as long as a pass gates on it.
+    pub fn gates_on<K: Object>(mut self, scope: Scope) -> Self {
+        let descendants = gate::sources(&Kind::of::<K>(), &scope);
+        self.declared.extend(descendants.into_iter().map(|access| Access { projection: None, ..access }));
+        self.uses(Access::watch::<K>().within(scope))
+    }
+
+    /// Holds each resource with the finalizer `name` until [`Reconciler::cleanup`] has succeeded.
+    pub fn finalizer(mut self, name: impl Into<String>) -> Self {
+        self.settings.finalizer = Some(name.into());
+        self.primary = self.primary.patch();
+        self
+    }
+
+    /// Deletes the children before their owner, in the reverse order of the `owns` declarations.
+    ///
+    /// Without it the garbage collector takes them in any order, and no finalizer is needed.
+    pub fn ordered_deletion(mut self) -> Self {
+        self.settings.ordered_deletion = true;
+        self
+    }
+
+    /// How many passes run at once. The default is 16.
+    pub fn concurrency(mut self, passes: usize) -> Self {
+        self.limits.concurrency = passes.clamp(1, 256);
+        self
+    }
+
+    /// How long a pass may take before it is dropped and counts as failed. The default is a minute.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = timeout;
+        self
+    }
+
+    /// How often a resource gets a pass though nothing changed. The default is an hour.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.limits.resync = period;
+        self
+    }
+}
+
+impl From<Controller> for Part {
+    fn from(controller: Controller) -> Self {
+        let Controller { reconciler, primary, mut declared, crd, settings, limits } = controller;
+        declared.insert(0, primary);
+        Part::new(declared, move |cluster, life| Passes::prepare(reconciler, settings, limits, cluster, life))
+            .defining(crd)
+    }
+}

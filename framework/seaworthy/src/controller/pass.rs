@@ -1,0 +1,250 @@
+//! One pass from start to end: the author's code, pruning or deletion, the report, and what follows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use super::{Context, Findings, Memory, Owner, Reconciler};
+use crate::access::Role;
+use crate::cache::{Cache, Entry};
+use crate::children::{FINALIZER, NOT_OURS};
+use crate::object::{Kind, ObjectKey};
+use crate::operator::Lifecycle;
+use crate::queue::{self, Cause, Limits, Next, Queue, Turn, Work};
+use crate::status::Stored;
+use crate::stop::Class;
+use crate::{Cluster, Error, Result};
+
+/// How often a pass looks whether another's object has made way. No watch of ours can see it go.
+const BLOCKED_RETRY: Duration = Duration::from_secs(10);
+
+/// This many conflicts in a row are no race any more, and are reported as a failure.
+const CONFLICTS_TOLERATED: u32 = 4;
+
+#[derive(Clone, Default)]
+pub(super) struct Settings {
+    pub(super) reports: bool,
+    pub(super) finalizer: Option<String>,
+    pub(super) ordered_deletion: bool,
+}
+
+/// A [`Reconciler`] without its types.
+pub(super) trait Erased: Send + Sync {
+    fn manages(&self, entry: &Entry, kind: &Kind) -> bool;
+
+    /// Calls `cleanup` for a resource that is being deleted, and `reconcile` for any other.
+    fn run(self: Arc<Self>, cx: Context) -> BoxFuture<'static, (Result, Findings)>;
+}
+
+impl<R: Reconciler> Erased for R {
+    fn manages(&self, entry: &Entry, kind: &Kind) -> bool {
+        entry.view::<R::Resource>(kind).map_or(true, |resource| Reconciler::manages(self, &resource))
+    }
+
+    fn run(self: Arc<Self>, mut cx: Context) -> BoxFuture<'static, (Result, Findings)> {
+        Box::pin(async move {
+            let result = match cx.owner.entry.view::<R::Resource>(cx.owner.kind()) {
+                Ok(resource) if cx.owner.entry.terminating => self.cleanup(&resource, &mut cx).await,
+                Ok(resource) => self.reconcile(&resource, &mut cx).await,
+                Err(error) => Err(error.into()),
+            };
+            (result, cx.findings)
+        })
+    }
+}
+
+pub(super) struct Passes {
+    name: String,
+    reconciler: Arc<dyn Erased>,
+    settings: Settings,
+    cluster: Cluster,
+    primary: Arc<Cache>,
+    memories: Mutex<HashMap<ObjectKey, Arc<Mutex<Memory>>>>,
+}
+
+impl Passes {
+    /// Subscribes to the reconciled kind now, and returns the future that runs the controller.
+    pub(super) fn prepare(
+        reconciler: Arc<dyn Erased>,
+        settings: Settings,
+        limits: Limits,
+        cluster: Cluster,
+        life: Lifecycle,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        let primary =
+            cluster.caches_as(Role::Primary).next().expect("a controller declares its kind").clone();
+        if settings.reports {
+            primary.keep_status();
+        }
+        let queue = Arc::new(Queue::new(limits.resync));
+        let (waker, health) = (queue.clone(), primary.health.subscribe());
+        primary.store().listen(move |key, old, new| waker.wake(key, cause(old, new, health.borrow().synced)));
+
+        let name = primary.kind.api.kind.to_lowercase();
+        let passes =
+            Arc::new(Self { name, reconciler, settings, cluster, primary, memories: Mutex::default() });
+        Box::pin(async move {
+            if life.once_synced(&passes.cluster).await {
+                life.ready();
+                tokio::select! {
+                    () = queue::drive(queue.clone(), passes.clone(), limits, life.token()) => {}
+                    () = queue::forgive_after_outages(&queue, &passes.primary) => {}
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn run(&self, turn: &mut Turn) -> Next {
+        let entry = self.primary.store().get(&turn.key);
+        let Some(entry) = entry.filter(|entry| self.reconciler.manages(entry, &self.primary.kind)) else {
+            self.memories.lock().remove(&turn.key);
+            return Next::Forget;
+        };
+        let memory = self.memory_of(&entry);
+        let was_blocked = memory.lock().blocked;
+        let mut cx = Context {
+            cluster: self.cluster.tracked_by(&turn.tracker),
+            owner: Owner {
+                cache: self.primary.clone(),
+                entry,
+                ordered_deletion: self.settings.ordered_deletion,
+            },
+            memory,
+            findings: Findings::default(),
+            was_blocked,
+        };
+        cx.track_children();
+        let result = if cx.owner.entry.terminating {
+            self.finalize(turn, &mut cx).await
+        } else {
+            self.converge(turn, &mut cx).await
+        };
+        let next = self.conclude(&mut cx, result).await;
+        turn.written = cx.findings.written;
+        self.cluster.hub.metrics.count_pass(&self.name, next.as_result());
+        next
+    }
+
+    async fn converge(&self, turn: &mut Turn, cx: &mut Context) -> Result {
+        if let Some(finalizer) = &self.settings.finalizer {
+            cx.add_finalizer(finalizer).await?;
+        }
+        self.call_author(turn, cx).await?;
+        if cx.findings.all_gates_open() {
+            cx.forget_unread_gates();
+            turn.in_time(cx.prune()).await?;
+        }
+        Ok(())
+    }
+
+    async fn finalize(&self, turn: &mut Turn, cx: &mut Context) -> Result {
+        let (entry, mut done) = (cx.owner.entry.clone(), Vec::new());
+        if let Some(finalizer) = self.settings.finalizer.as_deref().filter(|name| entry.has_finalizer(name)) {
+            self.call_author(turn, cx).await?;
+            done.push(finalizer);
+        }
+        if entry.has_finalizer(FINALIZER) {
+            // `kubectl delete --cascade=orphan` asks for the children to stay. The garbage collector removes
+            // the finalizer that says so once it has taken the owner references off them.
+            if !entry.has_finalizer("orphan") {
+                turn.in_time(cx.remove_children()).await?;
+            }
+            done.push(FINALIZER);
+        }
+        if done.is_empty() { Ok(()) } else { turn.in_time(cx.remove_finalizers(&done)).await }
+    }
+
+    async fn call_author(&self, turn: &mut Turn, cx: &mut Context) -> Result {
+        let (result, mut findings) = turn.isolate(self.reconciler.clone().run(cx.fork())).await?;
+        findings.written.append(&mut cx.findings.written);
+        cx.findings = findings;
+        result
+    }
+
+    async fn conclude(&self, cx: &mut Context, mut result: Result) -> Next {
+        if cx.owner.latest().is_none() || (cx.owner.entry.terminating && result.is_ok()) {
+            return Next::Rest(None);
+        }
+        {
+            let mut memory = cx.memory.lock();
+            let class = result.as_ref().err().map(|stop| stop.class);
+            memory.conflicts =
+                if class == Some(Class::Stale) { memory.conflicts.saturating_add(1) } else { 0 };
+            match &mut result {
+                Err(stop) if memory.conflicts > CONFLICTS_TOLERATED => stop.class = Class::Retry,
+                Err(_) if memory.conflicts > 0 => return Next::Backoff,
+                _ => memory.blocked = class == Some(Class::Blocked),
+            }
+        }
+        let stop = result.err();
+        let class = stop.as_ref().map(|stop| stop.class);
+        if let Some(stop) = stop.as_ref().filter(|stop| stop.class == Class::Retry) {
+            tracing::error!(
+                reason = stop.reason,
+                problem = stop.message,
+                "the pass failed, and will be retried"
+            );
+        }
+        match cx.report(&self.name, stop.as_ref(), self.settings.reports).await {
+            Err(failure) if failure.class == Class::Stale => return Next::Backoff,
+            Err(failure) => {
+                tracing::error!(problem = failure.message, "the status was not written, and will be retried");
+                return Next::Backoff;
+            }
+            Ok(()) => {}
+        }
+        match class {
+            Some(Class::Retry) => return Next::Backoff,
+            Some(Class::Blocked) => cx.findings.requeue_after(BLOCKED_RETRY),
+            _ => {}
+        }
+        Next::Rest(cx.findings.again)
+    }
+
+    fn memory_of(&self, entry: &Entry) -> Arc<Mutex<Memory>> {
+        let memory = self.memories.lock().entry(entry.key.clone()).or_default().clone();
+        let mut known = memory.lock();
+        if known.uid != entry.uid {
+            let stored = Stored::of(entry);
+            *known = Memory {
+                uid: entry.uid.clone(),
+                gates: stored.gates(),
+                blocked: stored.reason("Ready") == Some(NOT_OURS),
+                failing: stored
+                    .failing_since()
+                    .map(|since| (stored.observed_generation().unwrap_or_default(), since)),
+                ..Memory::default()
+            };
+        }
+        drop(known);
+        memory
+    }
+}
+
+impl Work for Passes {
+    fn pass<'a>(&'a self, turn: &'a mut Turn) -> BoxFuture<'a, Next> {
+        let span = tracing::info_span!("pass", controller = self.name, object = %turn.key);
+        self.run(turn).instrument(span).boxed()
+    }
+}
+
+fn cause(old: Option<&Entry>, new: Option<&Entry>, synced: bool) -> Cause {
+    match (old, new) {
+        (Some(old), Some(new))
+            if (&old.uid, old.generation, old.terminating) == (&new.uid, new.generation, new.terminating) =>
+        {
+            Cause::Change(new.version)
+        }
+        // At a start, what was already reconciled waits behind what changed while nobody was running.
+        (None, Some(new)) if !synced && Stored::of(new).observed_generation() == Some(new.generation) => {
+            Cause::Resync
+        }
+        _ => Cause::Generation,
+    }
+}

@@ -1,0 +1,187 @@
+//! The command line of an operator.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+
+use clap::{Args, FromArgMatches, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use super::{Operator, health};
+use crate::{Error, text};
+
+/// The commands that every operator has.
+///
+/// An operator with commands of its own flattens this into its `clap` enum, and hands it to [`Operator::execute`].
+#[derive(Debug)]
+pub struct Command(Action);
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Run the operator: in a pod, or against the cluster that KUBECONFIG names
+    Run(Run),
+    /// Print the objects that install the operator, for `kubectl apply -f -`
+    Manifests(Manifests),
+}
+
+#[derive(Debug, Args)]
+struct Run {
+    /// Run this further process of the operator, and not the main one
+    process: Option<String>,
+    /// The namespace in which the operator is installed
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAME", value_parser = namespace)]
+    operator_namespace: Option<String>,
+    /// The operator's own image, for the pods that it starts
+    #[arg(long, env = "SEAWORTHY_IMAGE", value_name = "REFERENCE", value_parser = image)]
+    image: Option<String>,
+    /// Where to serve probes and metrics [default: port 8081 of POD_IP, or a free port of loopback]
+    #[arg(long, value_name = "IP:PORT")]
+    health_address: Option<SocketAddr>,
+}
+
+#[derive(Debug, Args)]
+struct Manifests {
+    /// Print only the CustomResourceDefinitions
+    #[arg(long)]
+    crds: bool,
+    /// The namespace to install in
+    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+    /// The operator's image [default: its name, with its version as the tag]
+    #[arg(long, value_name = "REFERENCE", value_parser = image)]
+    image: Option<String>,
+}
+
+impl Operator {
+    /// Reads the command line and does what it says. It makes its own runtime, so call it from a plain `main`.
+    pub fn main(self) -> ExitCode {
+        // clap takes these as `&'static str`, and they live as long as the process in any case.
+        let (name, version): (&str, &str) =
+            (self.install.name.clone().leak(), self.install.version.clone().leak());
+        let line = clap::Command::new(name).version(version);
+        let line = Action::augment_subcommands(line).subcommand_required(true).arg_required_else_help(true);
+        match Command::from_arg_matches(&line.get_matches()) {
+            Ok(command) => self.execute(command),
+            Err(error) => error.exit(),
+        }
+    }
+
+    /// As [`Operator::main`], for a command that the caller has parsed.
+    pub fn execute(mut self, Command(action): Command) -> ExitCode {
+        let (namespace, image) = match &action {
+            Action::Run(run) => (&run.operator_namespace, &run.image),
+            Action::Manifests(manifests) => (&manifests.namespace, &manifests.image),
+        };
+        self.install.namespace = namespace.clone().unwrap_or(self.install.namespace);
+        self.install.image = image.clone().unwrap_or(self.install.image);
+        let result = match action {
+            Action::Run(run) => self.run(run),
+            Action::Manifests(manifests) => self.render(manifests.crds).and_then(|yaml| print(&yaml)),
+        };
+        result.map_or_else(
+            |error| {
+                eprintln!("error: {}", text::chain(&error));
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        )
+    }
+
+    fn run(self, run: Run) -> Result<(), Error> {
+        // kube logs each failed watch request, and the framework logs the outage once.
+        let filter = EnvFilter::try_from_default_env()
+            .unwrap_or_else(|_| "info,kube_runtime=off,kube_client=off".into());
+        let logs =
+            tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+        // The author may have set up logging already.
+        let _ = logs.with_ansi(std::io::stderr().is_terminal()).try_init();
+
+        let address = run.health_address.map_or_else(default_address, Ok)?;
+        let runtime =
+            tokio::runtime::Runtime::new().map_err(|error| Error::run("start a runtime", &error))?;
+        let result = runtime.block_on(async {
+            let stop = stop_signal().map_err(|error| Error::run("handle signals", &error))?;
+            let config = kube::Config::infer()
+                .await
+                .map_err(|error| Error::run("find a cluster; set KUBECONFIG", &error))?;
+            let (name, version, server) =
+                (self.install.name.clone(), self.install.version.clone(), config.cluster_url.clone());
+            let running = self.launch(run.process.as_deref().unwrap_or_default(), config, address).await?;
+            tracing::info!(name, version, %server, probes = %running.address(), "started");
+            running.run_until(stop).await
+        });
+        // A pass that never yields would hold up an ordinary shutdown.
+        runtime.shutdown_background();
+        result
+    }
+}
+
+fn default_address() -> Result<SocketAddr, Error> {
+    let Ok(ip) = std::env::var("POD_IP") else { return Ok((Ipv4Addr::LOCALHOST, 0).into()) };
+    let ip: IpAddr = ip.parse().map_err(|error| Error::run(format!("read POD_IP={ip:?}"), &error))?;
+    Ok((ip, health::PORT).into())
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+fn print(text: &str) -> Result<(), Error> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::run("print", &error)),
+        _ => Ok(()),
+    }
+}
+
+fn namespace(name: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let valid = (1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name;
+    valid
+        .then(|| name.to_owned())
+        .ok_or("a namespace has 1 to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn image(reference: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte);
+    let valid = !reference.is_empty() && reference.bytes().all(allowed);
+    valid
+        .then(|| reference.to_owned())
+        .ok_or("an image reference looks like REPOSITORY:TAG or REPOSITORY@DIGEST")
+}
+
+impl FromArgMatches for Command {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Action::from_arg_matches(matches).map(Self)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        self.0.update_from_arg_matches(matches)
+    }
+}
+
+impl Subcommand for Command {
+    fn augment_subcommands(command: clap::Command) -> clap::Command {
+        Action::augment_subcommands(command)
+    }
+
+    fn augment_subcommands_for_update(command: clap::Command) -> clap::Command {
+        Action::augment_subcommands_for_update(command)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        Action::has_subcommand(name)
+    }
+}

@@ -1,0 +1,102 @@
+//! An operator: the parts of one binary, and the commands that it gets for free.
+
+mod command;
+mod health;
+mod lifecycle;
+mod manifests;
+mod pod;
+mod process;
+mod rbac;
+mod run;
+
+use k8s_openapi::api::core::v1::PodSpec;
+use serde_json::Value;
+
+pub use self::command::Command;
+pub use self::lifecycle::Lifecycle;
+pub(crate) use self::process::Part;
+pub use self::process::Process;
+pub use self::run::Running;
+use crate::cluster::encode;
+use crate::{Controller, Daemon, Error, Object, Task};
+
+/// An operator: its controllers, and everything else that its binary runs or ships.
+///
+/// [`Operator::main`] gives the binary two commands: `run`, and `manifests`, which prints the
+/// definitions, RBAC and Deployment that follow from what was declared.
+#[must_use]
+pub struct Operator {
+    install: Install,
+    /// The main process comes first.
+    processes: Vec<Process>,
+    shipped: Vec<Result<Value, Error>>,
+}
+
+/// Who the operator is, and where and from what it runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Install {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) namespace: String,
+    pub(crate) image: String,
+}
+
+impl Operator {
+    /// An operator called `name`, which should be the name of its binary.
+    ///
+    /// The ServiceAccount, field manager, event reporter and user agent are named after it. The name is
+    /// stored on every child, so it must not change between releases.
+    pub fn new(name: &str, version: &str) -> Self {
+        let install = Install {
+            name: name.to_owned(),
+            version: version.to_owned(),
+            namespace: "seaworthy-system".to_owned(),
+            image: format!("{name}:{}", version.replace('+', "_")),
+        };
+        Self { install, processes: vec![Process::new("").deployed()], shipped: Vec::new() }
+    }
+
+    /// Adds a controller to the main process.
+    pub fn controller(self, controller: Controller) -> Self {
+        self.with_main(|main| main.controller(controller))
+    }
+
+    /// Adds a task to the main process.
+    pub fn task(self, task: Task) -> Self {
+        self.with_main(|main| main.task(task))
+    }
+
+    /// Adds a daemon to the main process.
+    pub fn daemon(self, daemon: Daemon) -> Self {
+        self.with_main(|main| main.daemon(daemon))
+    }
+
+    /// Changes the pod of the main process, for instance to place it or to add a flag.
+    pub fn pod(self, change: impl Fn(&mut PodSpec) + Send + 'static) -> Self {
+        self.with_main(|main| main.pod(change))
+    }
+
+    /// Adds a further process, which `run NAME` starts.
+    pub fn process(mut self, process: Process) -> Self {
+        self.processes.push(process);
+        self
+    }
+
+    /// Adds an object to `manifests`, such as an aggregated role or the definition of a kind with no controller.
+    pub fn ships(mut self, object: &impl Object) -> Self {
+        self.shipped.push(encode(object));
+        self
+    }
+
+    /// Sets the namespace to install in, where the command line names none. The default is `seaworthy-system`.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        namespace.clone_into(&mut self.install.namespace);
+        self
+    }
+
+    fn with_main(mut self, change: impl FnOnce(Process) -> Process) -> Self {
+        let main = change(self.processes.remove(0));
+        self.processes.insert(0, main);
+        self
+    }
+}

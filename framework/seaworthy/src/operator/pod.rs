@@ -1,0 +1,50 @@
+//! The pod that runs a process.
+
+use k8s_openapi::api::core::v1::PodSpec;
+use serde_json::json;
+
+use super::{Install, Process, health};
+
+impl Process {
+    pub(super) fn pod_spec(&self, install: &Install) -> PodSpec {
+        let field =
+            |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+        let probe = |path: &str, period: u32, failures: u32| {
+            let request = json!({"path": path, "port": "health"});
+            json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
+        };
+        let is_main = self.name.is_empty();
+        let pod = json!({
+            "serviceAccountName": self.full_name(install),
+            "securityContext": {
+                "runAsNonRoot": true,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [{
+                "name": if is_main { "operator" } else { &self.name },
+                "image": install.image,
+                "args": if is_main { vec!["run"] } else { vec!["run", &self.name] },
+                "env": [
+                    field("POD_IP", "status.podIP"),
+                    field("POD_NAME", "metadata.name"),
+                    field("POD_NAMESPACE", "metadata.namespace"),
+                    {"name": "SEAWORTHY_IMAGE", "value": install.image},
+                ],
+                "ports": [{"name": "health", "containerPort": health::PORT}],
+                "livenessProbe": probe(health::LIVE, 10, 6),
+                "readinessProbe": probe(if self.deployed { health::READY } else { health::SERVING }, 2, 3),
+                "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "readOnlyRootFilesystem": true,
+                    "capabilities": {"drop": ["ALL"]},
+                },
+            }],
+        });
+        let mut pod = serde_json::from_value(pod).expect("the literal is a pod");
+        for change in &self.pod_changes {
+            change(&mut pod);
+        }
+        pod
+    }
+}

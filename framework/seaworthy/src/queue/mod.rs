@@ -1,0 +1,65 @@
+//! The work queue of a controller or a task.
+//!
+//! kube's `scheduler` keeps the earliest of two deadlines and has no priorities, so any event would cut a
+//! backoff short and a resync would hold up real changes. Hence this one.
+
+mod driver;
+mod schedule;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub(crate) use self::driver::{Limits, Turn, Work, drive};
+use self::schedule::Schedule;
+pub(crate) use self::schedule::{Cause, Next};
+use crate::cache::Cache;
+use crate::object::ObjectKey;
+
+pub(crate) struct Queue {
+    schedule: Mutex<Schedule>,
+    changed: Notify,
+}
+
+impl Queue {
+    pub(crate) fn new(resync: Duration) -> Self {
+        Self { schedule: Mutex::new(Schedule::new(resync)), changed: Notify::new() }
+    }
+
+    pub(crate) fn wake(&self, key: &ObjectKey, cause: Cause) {
+        self.schedule.lock().wake(key, cause);
+        self.changed.notify_one();
+    }
+
+    /// Waits for the next key that is due. It is not handed out again until it is finished.
+    async fn start(&self) -> ObjectKey {
+        loop {
+            let due = match self.schedule.lock().start(Instant::now()) {
+                Ok(key) => return key,
+                Err(due) => due,
+            };
+            match due {
+                Some(due) => drop(tokio::time::timeout_at(due, self.changed.notified()).await),
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    fn finish(&self, key: &ObjectKey, next: Next, written: &[u64]) {
+        self.schedule.lock().finish(key, next, written, Instant::now());
+        self.changed.notify_one();
+    }
+}
+
+/// Retries whatever is backing off each time the watch of `cache` comes back, since the likely cause is gone.
+pub(crate) async fn forgive_after_outages(queue: &Queue, cache: &Cache) {
+    let mut health = cache.health.subscribe();
+    while health.wait_for(|health| health.problem.is_some()).await.is_ok()
+        && health.wait_for(|health| health.problem.is_none()).await.is_ok()
+    {
+        queue.schedule.lock().forgive();
+        queue.changed.notify_one();
+    }
+}
