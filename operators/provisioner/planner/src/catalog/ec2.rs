@@ -1,0 +1,92 @@
+//! The node that an EC2 instance type makes: its labels, and what the kubelet leaves for pods.
+
+use super::{InstanceType, Offering, Price};
+use crate::label;
+
+/// The CSI driver of EBS volumes.
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
+const MI: i64 = 1 << 20;
+const ROOT_DISK: i64 = 20 << 30;
+
+/// The facts about one instance type.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Shape {
+    pub name: String,
+    pub arch: String,
+    pub vcpu: i64,
+    pub memory_mib: i64,
+    pub nvidia_gpus: i64,
+    pub enis: i64,
+    pub ipv4_per_eni: i64,
+    pub ebs_attachments: i64,
+    /// Whether network interfaces take attachment slots too.
+    pub shared_limit: bool,
+    pub on_demand: Price,
+}
+
+impl Shape {
+    pub(super) fn instance_type(&self, zones: &[String]) -> InstanceType {
+        let mut it = InstanceType::new(&self.name);
+        let pods = self.enis * (self.ipv4_per_eni - 1) + 2;
+        // Graviton reserves 64 MiB for its firmware, and the kernel takes 7.5% of the rest.
+        let advertised = self.memory_mib - if self.arch == "arm64" { 64 } else { 0 };
+        let memory = advertised - (advertised * 75 + 999) / 1000;
+        // kube-reserved, and the eviction threshold.
+        let reserved_memory = 11 * pods + 255 + 100;
+        for (name, capacity, reserved) in [
+            ("cpu", self.vcpu * 1000, self.reserved_millicores()),
+            ("memory", memory.max(0) * MI, reserved_memory * MI),
+            ("pods", pods, 0),
+            ("ephemeral-storage", ROOT_DISK, (1 << 30) + ROOT_DISK / 10),
+            ("nvidia.com/gpu", self.nvidia_gpus, 0),
+        ] {
+            if capacity > 0 {
+                it.capacity.set(name, capacity);
+                it.allocatable.set(name, (capacity - reserved).max(0));
+            }
+        }
+        // One slot holds the root volume. Every interface may come to be attached, so all are set aside.
+        let interfaces = if self.shared_limit { self.enis - 1 } else { 0 };
+        it.attach_slots.insert(EBS_DRIVER.to_owned(), (self.ebs_attachments - 1 - interfaces).max(1));
+        it.labels = self.labels();
+        let spot = Price(self.on_demand.0 * 2 / 5);
+        for zone in zones {
+            let region =
+                zone.trim_end_matches(|c: char| c.is_ascii_lowercase()).trim_end_matches(['-', '.', '_']);
+            it.offerings.push(Offering::new(region, zone, "on-demand", self.on_demand));
+            it.offerings.push(Offering::new(region, zone, "spot", spot));
+        }
+        it
+    }
+
+    /// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
+    fn reserved_millicores(&self) -> i64 {
+        let cores = |from: i64, to: i64| (self.vcpu.min(to) - from).max(0);
+        60 * cores(0, 1) + 10 * cores(1, 2) + 5 * cores(2, 4) + 5 * cores(4, i64::MAX) / 2
+    }
+
+    fn labels(&self) -> crate::model::Labels {
+        let (family, size) = self.name.split_once('.').unwrap_or((&self.name, ""));
+        let category = family.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        // In `u-6tb1`, the digits after the dash are a size, and the generation comes last.
+        let rest = &family[category.len()..];
+        let rest = rest.strip_prefix('-').map_or(rest, |rest| rest.split_once("tb").map_or("", |it| it.1));
+        let generation = rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        let gpus = if self.nvidia_gpus > 0 { self.nvidia_gpus.to_string() } else { String::new() };
+        [
+            ("category", category.to_owned()),
+            ("family", family.to_owned()),
+            ("generation", generation.to_owned()),
+            ("size", size.to_owned()),
+            ("cpu", self.vcpu.to_string()),
+            ("memory", self.memory_mib.to_string()),
+            ("gpu-count", gpus),
+        ]
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| (format!("karpenter.k8s.aws/instance-{key}"), value))
+        .chain([(label::ARCH.into(), self.arch.clone()), (label::OS.into(), "linux".into())])
+        .collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! What a cloud can launch, and at what price.
+
+mod ec2;
+mod price;
+mod table;
+
+use std::collections::BTreeMap;
+
+pub use ec2::EBS_DRIVER;
+pub use price::Price;
+pub use table::{Table, TableError};
+
+use crate::label;
+use crate::model::{Labels, Resources};
+
+/// The instance types that one node class can launch.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Catalog {
+    /// The types, sold out or not.
+    pub types: Vec<InstanceType>,
+}
+
+impl Catalog {
+    /// A catalog of these types.
+    pub fn new(types: Vec<InstanceType>) -> Self {
+        Self { types }
+    }
+
+    /// The type of this name.
+    pub fn get(&self, name: &str) -> Option<&InstanceType> {
+        self.types.iter().find(|it| it.name == name)
+    }
+
+    /// Whether the cloud sets the label `key`, so that a pool can select by it but cannot choose its value.
+    pub fn decides(&self, key: &str) -> bool {
+        let key = label::canonical(key);
+        [label::INSTANCE_TYPE, label::ZONE, label::REGION, label::CAPACITY_TYPE].contains(&key)
+            || key == "node.kubernetes.io/windows-build"
+            || key.starts_with("karpenter.k8s.aws/instance-")
+            || self.types.iter().any(|it| it.labels.contains_key(key))
+    }
+}
+
+/// A size of machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct InstanceType {
+    /// Its name, which its nodes carry as `node.kubernetes.io/instance-type`.
+    pub name: String,
+    /// The other labels of its nodes, apart from those of an [`Offering`].
+    pub labels: Labels,
+    /// What its nodes have.
+    pub capacity: Resources,
+    /// What their pods may use.
+    pub allocatable: Resources,
+    /// How many volumes of each CSI driver they can attach. A driver that is not listed has no limit.
+    pub attach_slots: BTreeMap<String, i64>,
+    /// Where and how it is sold.
+    pub offerings: Vec<Offering>,
+}
+
+impl InstanceType {
+    /// A type with no resources and no offerings yet.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    /// The value of the label `key`, or of the label that it is an alias of, on a node of this offering.
+    pub fn label<'a>(&'a self, offering: &'a Offering, key: &str) -> Option<&'a str> {
+        match label::canonical(key) {
+            label::INSTANCE_TYPE => Some(&self.name),
+            label::ZONE => Some(&offering.zone),
+            label::REGION => Some(&offering.region),
+            label::CAPACITY_TYPE => Some(&offering.capacity_type),
+            key => self.labels.get(key).map(String::as_str),
+        }
+    }
+
+    /// Every label that the cloud gives a node of this offering, aliases included.
+    pub fn node_labels(&self, offering: &Offering) -> Labels {
+        let aliases = label::ALIASES.iter().map(|(alias, _)| *alias);
+        let keys = [label::INSTANCE_TYPE, label::ZONE, label::REGION, label::CAPACITY_TYPE].into_iter();
+        let derived =
+            keys.chain(aliases).filter_map(|key| Some((key.into(), self.label(offering, key)?.into())));
+        self.labels.clone().into_iter().chain(derived).collect()
+    }
+}
+
+/// One way to buy an instance type.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Offering {
+    /// Its region.
+    pub region: String,
+    /// Its zone.
+    pub zone: String,
+    /// `on-demand`, `spot` or `reserved`.
+    pub capacity_type: String,
+    /// What it costs.
+    pub price: Price,
+    /// False while it is sold out.
+    pub available: bool,
+}
+
+impl Offering {
+    /// An offering that is available.
+    pub fn new(region: &str, zone: &str, capacity_type: &str, price: Price) -> Self {
+        Self {
+            region: region.into(),
+            zone: zone.into(),
+            capacity_type: capacity_type.into(),
+            price,
+            available: true,
+        }
+    }
+}

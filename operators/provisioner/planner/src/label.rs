@@ -1,0 +1,37 @@
+//! Well-known node labels.
+
+/// The pool that a node belongs to.
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+/// How a node is paid for: `on-demand`, `spot` or `reserved`.
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+/// Set once a node has joined the cluster.
+pub const REGISTERED: &str = "karpenter.sh/registered";
+/// Set once a node takes ordinary pods.
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+/// A node's zone.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// A node's region.
+pub const REGION: &str = "topology.kubernetes.io/region";
+/// A node's instance type.
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+/// A node's CPU architecture.
+pub const ARCH: &str = "kubernetes.io/arch";
+/// A node's operating system.
+pub const OS: &str = "kubernetes.io/os";
+/// A node's own name, as a label.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// Other names of well-known labels, each with the label that it repeats.
+pub const ALIASES: &[(&str, &str)] = &[
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+    ("topology.ebs.csi.aws.com/zone", ZONE),
+];
+
+/// The label that `key` is another name for, or `key` itself.
+pub fn canonical(key: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, label)| label)
+}

@@ -1,0 +1,90 @@
+//! Object metadata.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// Labels by key.
+pub type Labels = BTreeMap<String, String>;
+
+/// The controller of an object.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Owner {
+    /// Its group and version.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+}
+
+/// A Namespace, for the sake of namespace selectors.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Object")]
+pub struct Namespace {
+    pub(crate) name: String,
+    pub(crate) labels: Labels,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+impl From<Object> for Namespace {
+    fn from(Object { metadata }: Object) -> Self {
+        Self { name: metadata.name, labels: metadata.labels }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub uid: String,
+    pub labels: Labels,
+    pub annotations: Annotations,
+    pub creation_timestamp: Option<String>,
+    pub deletion_timestamp: Option<String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    pub(super) fn namespace(&self) -> String {
+        self.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default").to_owned()
+    }
+
+    pub(super) fn controller(&self) -> Option<Owner> {
+        let reference = self.owner_references.iter().find(|reference| reference.controller)?.clone();
+        let OwnerReference { api_version, kind, name, uid, .. } = reference;
+        Some(Owner { api_version, kind, name, uid })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct OwnerReference {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+/// The few annotations that bear on scheduling.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+pub(super) struct Annotations {
+    #[serde(rename = "volume.kubernetes.io/selected-node")]
+    pub selected_node: Option<String>,
+    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
+    pub storage_class: Option<String>,
+    #[serde(rename = "storageclass.kubernetes.io/is-default-class")]
+    pub default_class: Option<String>,
+    #[serde(rename = "deprecated.daemonset.template.generation")]
+    pub template_generation: Option<String>,
+}

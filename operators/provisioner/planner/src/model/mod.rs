@@ -1,0 +1,29 @@
+//! The parts of Kubernetes objects that scheduling depends on.
+//!
+//! Each type deserializes from the object's ordinary JSON and drops the rest, so it is cheap to cache.
+
+mod meta;
+mod node;
+mod pod;
+mod pool;
+mod resources;
+mod rules;
+mod selector;
+mod storage;
+mod taint;
+mod template;
+
+pub use meta::{Labels, Namespace, Owner};
+pub use node::{Node, NodeState};
+pub use pod::Pod;
+pub use pool::Pool;
+pub use resources::Resources;
+pub use selector::{LabelSelector, Operator, Requirement};
+pub use storage::{CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim};
+pub use taint::{Effect, Taint};
+pub use template::{DaemonSet, LimitRange, PodTemplate};
+
+pub(crate) use pod::ClaimRef;
+pub(crate) use rules::{Peers, PodTerm, Rules, Spread};
+pub(crate) use selector::NodeTerm;
+pub(crate) use taint::Toleration;

@@ -1,0 +1,94 @@
+//! Nodes, running or on their way.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::meta::Metadata;
+use super::{Labels, Resources, Taint};
+
+/// Whether a node takes pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// It does now.
+    #[default]
+    Running,
+    /// It will, once it has booted.
+    InFlight,
+    /// It does not: it is cordoned, not Ready or being deleted. Its pods and its capacity still count.
+    Closed,
+}
+
+/// A node that exists or has been asked for.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(from = "WireNode")]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name. For one that has not registered, any name that no other node has.
+    pub name: String,
+    /// Whether it takes pods.
+    pub state: NodeState,
+    /// Its labels.
+    pub labels: Labels,
+    /// Its taints. For one in flight, those that it will keep.
+    pub taints: Vec<Taint>,
+    /// What it counts for against its pool's limits.
+    pub capacity: Resources,
+    /// What its pods may use.
+    pub allocatable: Resources,
+    /// How many volumes of each CSI driver it can attach, where its [`CsiNode`](super::CsiNode) does not say.
+    pub attach_slots: BTreeMap<String, i64>,
+    /// The pods that an earlier plan put here, as `namespace/name`. They keep their places while they fit.
+    pub planned: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct WireNode {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: Resources,
+    allocatable: Resources,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl From<WireNode> for Node {
+    fn from(WireNode { metadata, spec, mut status }: WireNode) -> Self {
+        let unready = status.conditions.iter().any(|it| it.r#type == "Ready" && it.status != "True");
+        let closed = unready || spec.unschedulable || metadata.deletion_timestamp.is_some();
+        if status.allocatable == Resources::default() {
+            status.allocatable.clone_from(&status.capacity);
+        }
+        status.capacity.fill_from(&status.allocatable);
+        Self {
+            name: metadata.name,
+            state: if closed { NodeState::Closed } else { NodeState::Running },
+            labels: metadata.labels,
+            taints: spec.taints,
+            capacity: status.capacity,
+            allocatable: status.allocatable,
+            ..Self::default()
+        }
+    }
+}

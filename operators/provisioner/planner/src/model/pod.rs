@@ -1,0 +1,156 @@
+//! Pods.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::meta::Metadata;
+use super::template::{Size, Spec};
+use super::{Labels, Owner, Resources, Rules};
+
+/// A pod, reduced to what decides where it can run.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "WirePod")]
+#[non_exhaustive]
+pub struct Pod {
+    /// Its name.
+    pub name: String,
+    /// Its namespace; `default` if the object names none.
+    pub namespace: String,
+    /// Its UID; empty for a pod that was never stored.
+    pub uid: String,
+    /// Its labels.
+    pub labels: Arc<Labels>,
+    /// Its controller.
+    pub owner: Option<Owner>,
+    /// The node that it is bound to.
+    pub node: Option<String>,
+    /// Its `status.nominatedNodeName`.
+    pub nominated_node: Option<String>,
+    /// Its priority.
+    pub priority: i32,
+    /// Whether kube-scheduler has tried it and found no node.
+    pub unschedulable: bool,
+    /// Whether it is being deleted.
+    pub terminating: bool,
+    /// Whether it has succeeded or failed, and so holds no room.
+    pub finished: bool,
+    pub(crate) gated: bool,
+    pub(crate) requests: Arc<Resources>,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) claims: Vec<ClaimRef>,
+}
+
+/// A PersistentVolumeClaim that a pod mounts.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ClaimRef {
+    Existing(String),
+    /// One that a controller makes for the pod, in `class`, if it is not there yet.
+    Generated {
+        name: String,
+        class: Option<String>,
+    },
+}
+
+impl Pod {
+    /// What the pod needs of a node: its containers, sidecars, init containers and overhead, combined as
+    /// kube-scheduler combines them.
+    pub fn requests(&self) -> &Resources {
+        &self.requests
+    }
+
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// Whether it waits for a node. A DaemonSet's pod never does: it belongs to one node.
+    pub fn is_pending(&self) -> bool {
+        self.node.is_none() && !self.terminating && !self.finished && self.daemon_set().is_none()
+    }
+
+    /// Adds a claim that a StatefulSet makes for the pod, in `class` or else the default class.
+    pub fn add_generated_claim(&mut self, name: String, class: Option<String>) {
+        self.claims.push(ClaimRef::Generated { name, class });
+    }
+
+    /// Whether a DaemonSet whose pod this is will come to run on `node`.
+    pub(crate) fn runs_on(&self, node: &super::Node) -> bool {
+        self.rules.selects(&node.name, &node.labels)
+            && self.rules.untolerated(&node.taints, false).is_none()
+            && self.finds_its_resources(&node.allocatable)
+    }
+
+    /// Whether a node has any at all of each resource that the pod requests.
+    pub(crate) fn finds_its_resources(&self, allocatable: &Resources) -> bool {
+        self.requests
+            .iter()
+            .all(|(name, amount)| amount == 0 || allocatable.get(name).is_some_and(|it| it > 0))
+    }
+
+    pub(crate) fn daemon_set(&self) -> Option<&str> {
+        self.owner.as_ref().filter(|owner| owner.kind == "DaemonSet").map(|owner| owner.name.as_str())
+    }
+}
+
+#[derive(Deserialize)]
+struct WirePod {
+    #[serde(default)]
+    metadata: Metadata,
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    nominated_node_name: Option<String>,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    allocated_resources: Resources,
+    resources: Size,
+}
+
+impl From<WirePod> for Pod {
+    fn from(WirePod { metadata, mut spec, status }: WirePod) -> Self {
+        let has = |kind: &str, state: &str, reason: &str| {
+            status.conditions.iter().any(|it| it.r#type == kind && it.status == state && it.reason == reason)
+        };
+        spec.default_requests(&[]);
+        // During a resize a container holds the larger of its old and new size, unless the new one was refused.
+        let infeasible = has("PodResizePending", "True", "Infeasible");
+        for actual in status.container_statuses.iter().chain(&status.init_container_statuses) {
+            if let Some(container) = spec.containers_mut().find(|container| container.name == actual.name) {
+                let requests = &mut container.resources.requests;
+                if infeasible {
+                    *requests = Resources::default();
+                }
+                requests.raise_to(&actual.resources.requests);
+                requests.raise_to(&actual.allocated_resources);
+            }
+        }
+        Self {
+            unschedulable: has("PodScheduled", "False", "Unschedulable"),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            nominated_node: status.nominated_node_name.filter(|name| !name.is_empty()),
+            ..spec.into_pod(metadata)
+        }
+    }
+}

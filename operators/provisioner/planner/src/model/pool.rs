@@ -1,0 +1,44 @@
+//! Node pools.
+
+use std::sync::Arc;
+
+use super::{Labels, Requirement, Resources, Taint};
+use crate::Catalog;
+
+/// The nodes that may be launched under one name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Pool {
+    /// Its name, which its nodes carry as `karpenter.sh/nodepool`.
+    pub name: String,
+    /// What the cloud offers it.
+    pub catalog: Arc<Catalog>,
+    /// A heavier pool is used first, whatever the price.
+    pub weight: u32,
+    /// Labels for its nodes.
+    pub labels: Labels,
+    /// What its nodes' labels must meet. A key that the catalog does not set becomes a label of the node.
+    pub requirements: Vec<Requirement>,
+    /// Taints for its nodes.
+    pub taints: Vec<Taint>,
+    /// Caps on the summed capacity of its nodes, and on their number as `nodes`.
+    pub limits: Resources,
+    /// Why it must launch nothing for now, if so.
+    pub blocked: Option<String>,
+}
+
+impl Pool {
+    /// A pool that may launch anything in `catalog`.
+    pub fn new(name: &str, catalog: Arc<Catalog>) -> Self {
+        Self {
+            name: name.to_owned(),
+            catalog,
+            weight: 0,
+            labels: Labels::new(),
+            requirements: Vec::new(),
+            taints: Vec::new(),
+            limits: Resources::default(),
+            blocked: None,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Where a pod may run, apart from its size.
+
+use serde::Deserialize;
+
+use super::selector::NodeSelector;
+use super::{Effect, LabelSelector, Labels, NodeTerm, Operator, Requirement, Taint, Toleration};
+
+/// A pod's scheduling constraints, with every default and label reference resolved.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Rules {
+    pub node_selector: Vec<Requirement>,
+    /// Required node affinity: any one term must match.
+    pub node_terms: Option<Vec<NodeTerm>>,
+    pub preferred_nodes: Vec<(i32, NodeTerm)>,
+    pub tolerations: Vec<Toleration>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<Spread>,
+    pub ports: Vec<HostPort>,
+    /// A field that the pod uses and that the planner has no model of.
+    pub unmodelled: Option<&'static str>,
+}
+
+impl Rules {
+    pub(crate) fn selects(&self, name: &str, labels: &Labels) -> bool {
+        self.node_selector.iter().all(|requirement| requirement.matches(labels))
+            && self
+                .node_terms
+                .as_ref()
+                .is_none_or(|terms| terms.iter().any(|term| term.matches(name, labels)))
+    }
+
+    /// The first taint that keeps the pod off. `PreferNoSchedule` counts only if `soft` is set.
+    pub(crate) fn untolerated<'t>(&self, taints: &'t [Taint], soft: bool) -> Option<&'t Taint> {
+        taints
+            .iter()
+            .filter(|taint| soft || taint.effect != Effect::PreferNoSchedule)
+            .find(|taint| !self.tolerations.iter().any(|toleration| toleration.tolerates(taint)))
+    }
+
+    /// Every set of other pods that the rules refer to.
+    pub(crate) fn peers(&self) -> impl Iterator<Item = &Peers> {
+        let terms = self.affinity.iter().chain(&self.anti_affinity).map(|term| &term.peers);
+        terms.chain(self.spread.iter().map(|spread| &spread.peers))
+    }
+}
+
+/// A set of pods, by namespace and labels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Peers {
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<LabelSelector>,
+    /// Without a selector the set is empty.
+    pub selector: Option<LabelSelector>,
+}
+
+/// A pod affinity or anti-affinity term.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodTerm {
+    pub peers: Peers,
+    pub key: String,
+    /// The weight of a preference; `None` if the term is required.
+    pub weight: Option<i32>,
+}
+
+/// A topology spread constraint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spread {
+    pub peers: Peers,
+    pub key: String,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    pub required: bool,
+    pub honours_affinity: bool,
+    pub honours_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct HostPort {
+    pub port: u16,
+    pub protocol: String,
+    /// `None` for every address.
+    pub address: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Affinity {
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: PodAffinity,
+    pub pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(super) struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Vec<PreferredNodes>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+pub(super) struct PreferredNodes {
+    pub weight: i32,
+    #[serde(default)]
+    pub preference: NodeTerm,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(super) struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Vec<WireTerm>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<PreferredPods>,
+}
+
+impl PodAffinity {
+    pub(super) fn resolve(self, namespace: &str, labels: &Labels) -> Vec<PodTerm> {
+        let required = self.required.into_iter().map(|term| (None, term));
+        let preferred = self.preferred.into_iter().map(|term| (Some(term.weight), term.pod_affinity_term));
+        let resolve = |(weight, mut term): (_, WireTerm)| {
+            if term.namespaces.is_empty() && term.namespace_selector.is_none() {
+                term.namespaces.push(namespace.to_owned());
+            }
+            narrow(&mut term.label_selector, &term.match_label_keys, Operator::In, labels);
+            narrow(&mut term.label_selector, &term.mismatch_label_keys, Operator::NotIn, labels);
+            let WireTerm { namespaces, namespace_selector, label_selector, topology_key: key, .. } = term;
+            PodTerm { peers: Peers { namespaces, namespace_selector, selector: label_selector }, key, weight }
+        };
+        required.chain(preferred).map(resolve).collect()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct PreferredPods {
+    weight: i32,
+    pod_affinity_term: WireTerm,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct WireTerm {
+    topology_key: String,
+    label_selector: Option<LabelSelector>,
+    namespace_selector: Option<LabelSelector>,
+    #[serde(default)]
+    namespaces: Vec<String>,
+    #[serde(default)]
+    match_label_keys: Vec<String>,
+    #[serde(default)]
+    mismatch_label_keys: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct WireSpread {
+    topology_key: String,
+    max_skew: std::num::NonZeroU32,
+    when_unsatisfiable: WhenUnsatisfiable,
+    label_selector: Option<LabelSelector>,
+    min_domains: Option<u32>,
+    node_affinity_policy: Option<Policy>,
+    node_taints_policy: Option<Policy>,
+    #[serde(default)]
+    match_label_keys: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+enum WhenUnsatisfiable {
+    DoNotSchedule,
+    ScheduleAnyway,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+enum Policy {
+    Honor,
+    Ignore,
+}
+
+impl WireSpread {
+    pub(super) fn resolve(mut self, namespace: &str, labels: &Labels) -> Spread {
+        narrow(&mut self.label_selector, &self.match_label_keys, Operator::In, labels);
+        // Unlike pod affinity, spreading counts no pod at all for an empty selector.
+        let selector = self.label_selector.filter(|selector| !selector.is_empty());
+        Spread {
+            peers: Peers { namespaces: vec![namespace.to_owned()], namespace_selector: None, selector },
+            key: self.topology_key,
+            max_skew: self.max_skew.get(),
+            min_domains: self.min_domains.unwrap_or(1),
+            required: self.when_unsatisfiable == WhenUnsatisfiable::DoNotSchedule,
+            honours_affinity: self.node_affinity_policy != Some(Policy::Ignore),
+            honours_taints: self.node_taints_policy == Some(Policy::Honor),
+        }
+    }
+}
+
+/// Folds `matchLabelKeys` into a selector. The API server has done so for a stored pod, but not for a template.
+fn narrow(selector: &mut Option<LabelSelector>, keys: &[String], operator: Operator, labels: &Labels) {
+    let Some(LabelSelector(requirements)) = selector else { return };
+    for key in keys {
+        if let Some(value) = labels.get(key)
+            && !requirements.iter().any(|known| known.key == *key && known.operator == operator)
+        {
+            requirements.push(Requirement::new(key, operator, [value]));
+        }
+    }
+}

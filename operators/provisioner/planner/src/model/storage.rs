@@ -1,0 +1,221 @@
+//! Claims, volumes, storage classes and what nodes can attach.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::meta::Metadata;
+use super::selector::NodeSelector;
+use super::{NodeTerm, Operator, Requirement};
+use crate::catalog::EBS_DRIVER;
+
+/// A PersistentVolumeClaim, or a template of one.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Wire<ClaimSpec>")]
+#[non_exhaustive]
+pub struct VolumeClaim {
+    /// Its name.
+    pub name: String,
+    /// The storage class that it names.
+    pub class: Option<String>,
+    pub(crate) namespace: String,
+    pub(crate) volume: Option<String>,
+    pub(crate) selected_node: Option<String>,
+    pub(crate) single_pod: bool,
+    pub(crate) terminating: bool,
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Wire<VolumeSpec>")]
+pub struct Volume {
+    pub(crate) name: String,
+    pub(crate) driver: Option<String>,
+    pub(crate) nodes: Vec<NodeTerm>,
+}
+
+/// A StorageClass.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "WireClass")]
+pub struct StorageClass {
+    pub(crate) name: String,
+    /// `None` if its volumes are made by hand.
+    pub(crate) driver: Option<String>,
+    pub(crate) waits_for_pod: bool,
+    /// Its time of creation, if it is marked as the default: the newest such class is the default.
+    pub(crate) default_since: Option<String>,
+    pub(crate) nodes: Vec<NodeTerm>,
+}
+
+/// A CSINode: the drivers that have registered on a node.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Wire<CsiNodeSpec>")]
+#[non_exhaustive]
+pub struct CsiNode {
+    /// The node's name.
+    pub name: String,
+    /// How many volumes each driver can attach; `None` for no limit.
+    pub drivers: BTreeMap<String, Option<i64>>,
+}
+
+/// A VolumeAttachment. It takes a slot until it is gone, whatever its state.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Wire<AttachmentSpec>")]
+pub struct VolumeAttachment {
+    pub(crate) node: String,
+    pub(crate) driver: String,
+    pub(crate) volume: String,
+}
+
+#[derive(Deserialize)]
+struct Wire<S> {
+    #[serde(default)]
+    metadata: Metadata,
+    spec: S,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSpec {
+    storage_class_name: Option<String>,
+    volume_name: Option<String>,
+    access_modes: Vec<String>,
+}
+
+impl From<Wire<ClaimSpec>> for VolumeClaim {
+    fn from(Wire { metadata, spec }: Wire<ClaimSpec>) -> Self {
+        Self {
+            namespace: metadata.namespace(),
+            name: metadata.name,
+            class: metadata.annotations.storage_class.or(spec.storage_class_name),
+            volume: spec.volume_name.filter(|name| !name.is_empty()),
+            selected_node: metadata.annotations.selected_node,
+            single_pod: spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+            terminating: metadata.deletion_timestamp.is_some(),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeSpec {
+    csi: Option<Csi>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    node_affinity: VolumeAffinity,
+}
+
+#[derive(Deserialize)]
+struct Csi {
+    driver: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: NodeSelector,
+}
+
+impl From<Wire<VolumeSpec>> for Volume {
+    fn from(Wire { metadata, spec }: Wire<VolumeSpec>) -> Self {
+        let migrated = spec.aws_elastic_block_store.map(|_| EBS_DRIVER.to_owned());
+        let mut nodes = spec.node_affinity.required.node_selector_terms;
+        // Older volumes state their zones in a label.
+        let zones =
+            metadata.labels.iter().find(|(key, _)| crate::label::canonical(key) == crate::label::ZONE);
+        if let Some((_, zones)) = zones.filter(|_| nodes.is_empty()) {
+            let zone = Requirement::new(crate::label::ZONE, Operator::In, zones.split("__"));
+            nodes.push(NodeTerm { labels: vec![zone], name: Vec::new() });
+        }
+        Self { name: metadata.name, driver: spec.csi.map(|csi| csi.driver).or(migrated), nodes }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireClass {
+    metadata: Metadata,
+    provisioner: String,
+    volume_binding_mode: Option<String>,
+    #[serde(default)]
+    allowed_topologies: Vec<TopologyTerm>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TopologyTerm {
+    match_label_expressions: Vec<TopologyLabel>,
+}
+
+#[derive(Deserialize)]
+struct TopologyLabel {
+    key: String,
+    values: Vec<String>,
+}
+
+impl From<WireClass> for StorageClass {
+    fn from(WireClass { metadata, provisioner, volume_binding_mode, allowed_topologies }: WireClass) -> Self {
+        let term = |term: TopologyTerm| {
+            let labels = term.match_label_expressions.into_iter();
+            let labels = labels.map(|label| Requirement::new(&label.key, Operator::In, label.values));
+            NodeTerm { labels: labels.collect(), name: Vec::new() }
+        };
+        let is_default = metadata.annotations.default_class.as_deref() == Some("true");
+        Self {
+            name: metadata.name,
+            driver: match provisioner.as_str() {
+                "kubernetes.io/no-provisioner" => None,
+                "kubernetes.io/aws-ebs" => Some(EBS_DRIVER.to_owned()),
+                _ => Some(provisioner),
+            },
+            waits_for_pod: volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            default_since: is_default.then(|| metadata.creation_timestamp.unwrap_or_default()),
+            nodes: allowed_topologies.into_iter().map(term).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct CsiNodeSpec {
+    drivers: Option<Vec<CsiNodeDriver>>,
+}
+
+#[derive(Deserialize)]
+struct CsiNodeDriver {
+    name: String,
+    allocatable: Option<Allocatable>,
+}
+
+#[derive(Deserialize)]
+struct Allocatable {
+    count: Option<i64>,
+}
+
+impl From<Wire<CsiNodeSpec>> for CsiNode {
+    fn from(Wire { metadata, spec }: Wire<CsiNodeSpec>) -> Self {
+        let drivers = spec.drivers.into_iter().flatten();
+        let drivers = drivers.map(|driver| (driver.name, driver.allocatable.and_then(|it| it.count)));
+        Self { name: metadata.name, drivers: drivers.collect() }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSpec {
+    attacher: String,
+    node_name: String,
+    source: AttachmentSource,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: Option<String>,
+}
+
+impl From<Wire<AttachmentSpec>> for VolumeAttachment {
+    fn from(Wire { metadata, spec }: Wire<AttachmentSpec>) -> Self {
+        let volume = spec.source.persistent_volume_name.unwrap_or(metadata.name);
+        Self { node: spec.node_name, driver: spec.attacher, volume }
+    }
+}

@@ -1,0 +1,96 @@
+//! Taints and tolerations.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// What a [`Taint`] does to pods that do not tolerate it.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// They are not scheduled there.
+    NoSchedule,
+    /// They are scheduled there only as a last resort.
+    PreferNoSchedule,
+    /// They are not scheduled there, and are evicted.
+    NoExecute,
+}
+
+/// A taint on a node.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Taint {
+    /// Its key.
+    pub key: String,
+    /// Its value, which may be empty.
+    #[serde(default)]
+    pub value: String,
+    /// Its effect.
+    pub effect: Effect,
+}
+
+impl Taint {
+    /// A taint from its parts.
+    pub fn new(key: &str, value: &str, effect: Effect) -> Self {
+        Self { key: key.to_owned(), value: value.to_owned(), effect }
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Hash)]
+#[serde(default)]
+pub(crate) struct Toleration {
+    key: String,
+    operator: Comparison,
+    value: String,
+    effect: Effects,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Hash)]
+enum Comparison {
+    #[default]
+    #[serde(alias = "")]
+    Equal,
+    Exists,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Hash)]
+enum Effects {
+    #[default]
+    #[serde(rename = "")]
+    All,
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl Toleration {
+    pub(crate) fn of_key(key: &str) -> Self {
+        Self { key: key.to_owned(), operator: Comparison::Exists, ..Self::default() }
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let effect = match self.effect {
+            Effects::All => taint.effect,
+            Effects::NoSchedule => Effect::NoSchedule,
+            Effects::PreferNoSchedule => Effect::PreferNoSchedule,
+            Effects::NoExecute => Effect::NoExecute,
+        };
+        let order = || Some(taint.value.parse::<i64>().ok()?.cmp(&self.value.parse().ok()?));
+        effect == taint.effect
+            && (self.key.is_empty() || self.key == taint.key)
+            && match self.operator {
+                Comparison::Equal => self.value == taint.value,
+                Comparison::Exists => true,
+                Comparison::Gt => order().is_some_and(|order| order.is_gt()),
+                Comparison::Lt => order().is_some_and(|order| order.is_lt()),
+            }
+    }
+}

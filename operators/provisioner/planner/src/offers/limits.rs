@@ -1,0 +1,69 @@
+//! What is left of each pool's limits.
+
+use crate::catalog::InstanceType;
+use crate::label;
+use crate::model::{Node, Pool, Resources};
+
+use super::{Amounts, add, fits};
+
+/// For each pool, what is left of each of its limits, in the order of [`Pool::limits`].
+#[derive(Clone, Debug)]
+pub(crate) struct Allowance(Vec<Amounts>);
+
+impl Allowance {
+    pub(crate) fn new(pools: &[&Pool], nodes: &[&Node]) -> Self {
+        let left = |pool: &&Pool| {
+            let mut left: Amounts = pool.limits.iter().map(|(_, limit)| limit).collect();
+            for node in nodes.iter().filter(|node| node.labels.get(label::NODE_POOL) == Some(&pool.name)) {
+                add(&mut left, &charges(pool, &node.capacity), -1);
+            }
+            left
+        };
+        Self(pools.iter().map(left).collect())
+    }
+
+    /// Negative where the pool is over its limit already.
+    pub(crate) fn left(&self, pool: usize) -> &[i64] {
+        &self.0[pool]
+    }
+
+    /// How many nodes with these charges the pool may still launch.
+    pub(crate) fn affords(&self, pool: usize, charges: &[i64]) -> u32 {
+        let counts = charges.iter().zip(&self.0[pool]).filter(|(charge, _)| **charge > 0);
+        let count = counts.map(|(charge, left)| left / charge).min().unwrap_or(i64::MAX);
+        count.clamp(0, u32::MAX.into()) as u32
+    }
+
+    pub(crate) fn spend(&mut self, pool: usize, charges: &[i64], nodes: i64) {
+        add(&mut self.0[pool], charges, -nodes);
+    }
+
+    /// Lets one node, already charged `ceiling`, be of the type `kind` instead, if the limits have room for that.
+    pub(crate) fn stretch(
+        &mut self,
+        index: usize,
+        pool: &Pool,
+        ceiling: &mut Amounts,
+        kind: &InstanceType,
+    ) -> bool {
+        let charges = charges(pool, &kind.capacity);
+        if fits(&charges, ceiling) {
+            return true;
+        }
+        let extra: Amounts = charges.iter().zip(&*ceiling).map(|(new, old)| (new - old).max(0)).collect();
+        let affordable = self.affords(index, &extra) > 0;
+        if affordable {
+            self.spend(index, &extra, 1);
+            add(ceiling, &extra, 1);
+        }
+        affordable
+    }
+}
+
+/// What a node of this capacity counts for against each limit of `pool`.
+pub(crate) fn charges(pool: &Pool, capacity: &Resources) -> Amounts {
+    pool.limits
+        .iter()
+        .map(|(name, _)| if name == "nodes" { 1 } else { capacity.get(name).unwrap_or(0) })
+        .collect()
+}

@@ -1,0 +1,68 @@
+//! The planner's output.
+
+use crate::catalog::{InstanceType, Offering};
+use crate::model::{Labels, Node, Pod, Pool, Resources};
+use crate::{Price, Refusal};
+
+/// What to do about the pending pods of a [`Snapshot`](crate::Snapshot). Each of them appears exactly once.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Plan<'a> {
+    /// The nodes to launch.
+    pub new_nodes: Vec<NewNode<'a>>,
+    /// The pods that need no launch, by the node that has room for them.
+    pub placements: Vec<Placement<'a>>,
+    /// The pods that no node can be found for, in groups that fail alike.
+    pub unplaced: Vec<Unplaced<'a>>,
+}
+
+impl Plan<'_> {
+    /// What the new nodes cost together.
+    pub fn price(&self) -> Price {
+        self.new_nodes.iter().map(|node| node.offering.price).sum()
+    }
+}
+
+/// A node to launch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewNode<'a> {
+    /// Its pool.
+    pub pool: &'a Pool,
+    /// The cheapest type that holds its pods.
+    pub instance_type: &'a InstanceType,
+    /// The cheapest offering of that type that suits them.
+    pub offering: &'a Offering,
+    /// Types of a near price that would serve too, cheapest first, starting with `instance_type`.
+    pub instance_types: Vec<&'a InstanceType>,
+    /// The zones in which each of `instance_types` would serve, starting with that of `offering`.
+    pub zones: Vec<&'a str>,
+    /// The most capacity that it may have, for each resource that the pool limits.
+    pub ceiling: Resources,
+    /// The labels that it must be given, apart from the cloud's.
+    pub labels: Labels,
+    /// What its pods and its daemons request together.
+    pub requests: Resources,
+    /// Its pods.
+    pub pods: Vec<&'a Pod>,
+}
+
+/// Pending pods that fit a node that exists or is in flight.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Placement<'a> {
+    /// The node.
+    pub node: &'a Node,
+    /// The pods, including those of [`Node::planned`] that keep their places.
+    pub pods: Vec<&'a Pod>,
+}
+
+/// Identical pods that were given no node.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Unplaced<'a> {
+    /// The pods.
+    pub pods: Vec<&'a Pod>,
+    /// Each pool's objection, nearest miss first; or a single one that holds for every pool. Never empty.
+    pub refusals: Vec<Refusal<'a>>,
+}

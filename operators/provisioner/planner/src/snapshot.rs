@@ -1,0 +1,36 @@
+//! The planner's input.
+
+use crate::model::{
+    CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, Pool, StorageClass, Volume, VolumeAttachment,
+    VolumeClaim,
+};
+
+/// A cluster at one moment. It borrows its objects, so it costs little to make from a cache.
+///
+/// The order of the lists does not change the plan.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Snapshot<'a> {
+    /// What may be launched.
+    pub pools: Vec<&'a Pool>,
+    /// The nodes that exist or are in flight.
+    pub nodes: Vec<&'a Node>,
+    /// Bound pods, and the pods to plan for: those that are [pending](Pod::is_pending).
+    pub pods: Vec<&'a Pod>,
+    /// DaemonSets, whose pods take room on new nodes.
+    pub daemon_sets: Vec<&'a DaemonSet>,
+    /// LimitRanges, which may give those pods their requests.
+    pub limit_ranges: Vec<&'a LimitRange>,
+    /// Namespaces, for namespace selectors.
+    pub namespaces: Vec<&'a Namespace>,
+    /// PersistentVolumeClaims.
+    pub volume_claims: Vec<&'a VolumeClaim>,
+    /// PersistentVolumes.
+    pub volumes: Vec<&'a Volume>,
+    /// StorageClasses.
+    pub storage_classes: Vec<&'a StorageClass>,
+    /// CSINodes, whose counts outrank a node's own `attach_slots`.
+    pub csi_nodes: Vec<&'a CsiNode>,
+    /// VolumeAttachments.
+    pub volume_attachments: Vec<&'a VolumeAttachment>,
+}

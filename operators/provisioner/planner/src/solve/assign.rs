@@ -1,0 +1,217 @@
+//! Gives each pending pod a node that exists, or else the set of offers that its new node must come from.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::class::Kept;
+use super::search::{Scope, Search, Spot};
+use super::world::{Host, World};
+use crate::interner::Interner;
+use crate::offers::{Set, add};
+use crate::pack::Item;
+use crate::topology::{Counts, Site};
+
+/// The terms on which a pod was sent to a new node. If the pools' limits then leave no room for it, the next
+/// attempt sends fewer on the same terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Ticket {
+    pub group: usize,
+    pub kept: Kept,
+    pub set: Option<Set>,
+}
+
+pub(super) type Quotas = FxHashMap<Ticket, u32>;
+
+/// Pods that must go to one new node together. Most often that is one pod alone.
+pub(super) struct Unit {
+    first: (usize, Ticket),
+    others: Vec<(usize, Ticket)>,
+}
+
+impl Unit {
+    pub(super) fn pods(&self) -> impl Iterator<Item = (usize, Ticket)> {
+        [self.first].into_iter().chain(self.others.iter().copied())
+    }
+}
+
+/// A unit that pods with affinity by hostname may still join.
+pub(super) struct Bundle {
+    pub item: Item,
+    unit: Unit,
+}
+
+pub(super) struct Assignment<'a> {
+    pub hosts: Vec<Host<'a>>,
+    pub counts: Counts,
+    /// What is to be packed, and for each item the units that it stands for.
+    pub items: Interner<Item>,
+    pub units: Vec<VecDeque<Unit>>,
+    /// By group: the pods that have no place.
+    pub waiting: Vec<VecDeque<usize>>,
+    pub bundles: Vec<Bundle>,
+    /// The bundles that have a pod of each attracting tally.
+    pub bundles_with: FxHashMap<usize, Vec<usize>>,
+    quotas: Quotas,
+}
+
+impl<'a> Assignment<'a> {
+    pub(super) fn new(world: &mut World<'a>, quotas: Quotas) -> Self {
+        let mut state = Self {
+            hosts: world.hosts.clone(),
+            counts: world.counts.clone(),
+            items: Interner::default(),
+            units: Vec::new(),
+            waiting: world
+                .demand
+                .groups
+                .iter()
+                .map(|group| group.members.iter().copied().collect())
+                .collect(),
+            bundles: Vec::new(),
+            bundles_with: FxHashMap::default(),
+            quotas,
+        };
+        state.keep_seats(world);
+        if !state.hosts.is_empty() {
+            state.repeat(world, |state, world, group| {
+                // A spread by hostname allows one more round each time that the emptiest node gains a pod.
+                loop {
+                    let search = Search::new(world, state, group, 0, Scope::Running);
+                    if !state.fill(world, search) {
+                        break;
+                    }
+                }
+            });
+        }
+        state.repeat(world, Self::place_anywhere);
+        for Bundle { item, unit } in std::mem::take(&mut state.bundles) {
+            let item = state.item(item);
+            state.units[item].push_back(unit);
+        }
+        state
+    }
+
+    pub(super) fn has_quota(&self, ticket: Ticket) -> bool {
+        self.quotas.get(&ticket) != Some(&0)
+    }
+
+    fn keep_seats(&mut self, world: &mut World<'a>) {
+        let seats: FxHashMap<_, _> = world.cluster.seats.iter().copied().collect();
+        for group in world.order.clone().into_iter().filter(|_| !seats.is_empty()) {
+            for pod in std::mem::take(&mut self.waiting[group]) {
+                let mut search =
+                    seats.get(&pod).map(|&node| Search::new(world, self, group, 0, Scope::Seat(node)));
+                match search.as_mut().and_then(|search| Some((search.find(world, self, pod)?, search))) {
+                    Some((spot, search)) => self.commit(world, search, pod, spot),
+                    None => self.waiting[group].push_back(pod),
+                }
+            }
+        }
+    }
+
+    /// Runs `place` on each group, and again on those with rules about other pods while that helps: one pod's
+    /// place can open a place for another.
+    fn repeat(&mut self, world: &mut World<'a>, place: impl Fn(&mut Self, &mut World<'a>, usize)) {
+        let (mut groups, mut before) = (world.order.clone(), usize::MAX);
+        loop {
+            groups.retain(|&group| !self.waiting[group].is_empty());
+            let left = self.waiting.iter().map(VecDeque::len).sum();
+            if std::mem::replace(&mut before, left) == left {
+                return;
+            }
+            groups.iter().for_each(|&group| place(self, world, group));
+            groups.retain(|&group| !world.classes[world.demand.groups[group].class].required.is_empty());
+        }
+    }
+
+    fn place_anywhere(&mut self, world: &mut World<'a>, group: usize) {
+        let all = world.classes[world.demand.groups[group].class].all_preferences();
+        let mut kept = Some(all);
+        while let Some(preferences) = kept {
+            let search = Search::new(world, self, group, preferences, Scope::Anywhere);
+            self.fill(world, search);
+            kept = self.waiting[group]
+                .front()
+                .filter(|_| all != 0)
+                .and_then(|&pod| self.relax(world, group, pod, all));
+        }
+    }
+
+    /// The most important preferences with which `pod` still has a place, if it has one at all.
+    fn relax(&self, world: &mut World<'a>, group: usize, pod: usize, all: Kept) -> Option<Kept> {
+        let mut works =
+            |kept| Search::new(world, self, group, kept, Scope::Anywhere).find(world, self, pod).is_some();
+        let bits = (0..all.count_ones()).map(|bit| 1 << bit);
+        works(0).then(|| bits.fold(0, |kept, bit| if works(kept | bit) { kept | bit } else { kept }))
+    }
+
+    /// Places pods until the search finds no place. Returns whether it placed some, and others are left.
+    fn fill(&mut self, world: &mut World<'a>, mut search: Search<'a>) -> bool {
+        let mut placed = false;
+        while let Some(&pod) = self.waiting[search.group].front() {
+            let Some(spot) = search.find(world, self, pod) else { return placed };
+            self.waiting[search.group].pop_front();
+            self.commit(world, &mut search, pod, spot);
+            placed = true;
+        }
+        false
+    }
+
+    fn commit(&mut self, world: &World<'a>, search: &mut Search<'a>, pod: usize, spot: Spot) {
+        let group = &world.demand.groups[search.group];
+        let presence = &world.classes[group.class].presence;
+        let opening = match spot {
+            Spot::Host(node) => {
+                let needs = search.needs(world, self, pod, node);
+                let host = &mut self.hosts[node];
+                add(&mut host.free, &needs, -1);
+                host.rules.merge(&presence.host, 1);
+                host.volumes.extend(world.mounts[pod].attachments.iter().map(|(_, volume)| *volume));
+                host.pods.push(pod);
+                return self.counts.record(&world.topology, presence, Site::Node(node));
+            }
+            Spot::Bundle { opening, .. } | Spot::New { opening } => &mut search.openings[opening],
+        };
+        self.counts.record(&world.topology, presence, Site::New(&opening.cell));
+        self.quotas.entry(opening.ticket).and_modify(|left| *left -= 1);
+
+        let rules = &search.level.host;
+        let unit = Unit { first: (pod, opening.ticket), others: Vec::new() };
+        let set = opening.cell.set;
+        let alone = || Item {
+            set,
+            requests: group.requests.clone(),
+            rules: rules.clone(),
+            priority: group.pod.priority,
+        };
+        let mut attracts = rules.counted().filter(|tally| world.attractors.contains(tally)).peekable();
+        match spot {
+            Spot::Bundle { bundle: index, set, .. } => {
+                let Bundle { item, unit: members } = &mut self.bundles[index];
+                for tally in attracts.filter(|&tally| item.rules.count(tally) == 0) {
+                    self.bundles_with.entry(tally).or_default().push(index);
+                }
+                (item.set, item.priority) = (set, item.priority.max(group.pod.priority));
+                add(&mut item.requests, &group.requests, 1);
+                item.rules.merge(rules, 1);
+                members.others.push(unit.first);
+            }
+            _ if attracts.peek().is_some() => {
+                attracts
+                    .for_each(|tally| self.bundles_with.entry(tally).or_default().push(self.bundles.len()));
+                self.bundles.push(Bundle { item: alone(), unit });
+            }
+            _ => {
+                let item = *opening.item.get_or_insert_with(|| self.item(alone()));
+                self.units[item].push_back(unit);
+            }
+        }
+    }
+
+    fn item(&mut self, item: Item) -> usize {
+        let index = self.items.intern(item);
+        self.units.resize_with(self.items.len(), VecDeque::new);
+        index
+    }
+}

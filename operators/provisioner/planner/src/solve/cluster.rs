@@ -1,0 +1,95 @@
+//! The snapshot, put in a fixed order and sorted into pods that are placed and pods that are not.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Snapshot;
+use crate::model::{Node, NodeState, Pod, Pool};
+
+pub(super) struct Cluster<'a> {
+    pub pools: Vec<&'a Pool>,
+    /// Running nodes first.
+    pub nodes: Vec<&'a Node>,
+    /// By node: the pods that are bound to it, or that wait there for a preemption to end.
+    pub residents: Vec<Vec<&'a Pod>>,
+    pub pending: Vec<&'a Pod>,
+    /// The pod that each DaemonSet will put on a new node.
+    pub daemons: Vec<Pod>,
+    /// The places that pending pods already have, as `(pod, node)`.
+    pub seats: Vec<(usize, usize)>,
+    /// Pods that kube-scheduler is making room for, each with its node.
+    pub preemptors: Vec<(&'a Pod, usize)>,
+}
+
+impl<'a> Cluster<'a> {
+    pub(super) fn new(snapshot: &Snapshot<'a>) -> Self {
+        let (mut pools, mut nodes) = (snapshot.pools.clone(), snapshot.nodes.clone());
+        pools.sort_by_key(|pool| &pool.name);
+        nodes.sort_by_key(|node| (node.state, &node.name));
+        let by_name: FxHashMap<_, _> =
+            nodes.iter().enumerate().map(|(index, node)| (&node.name, index)).collect();
+        let planned = nodes.iter().enumerate().flat_map(|(index, node)| {
+            node.planned.iter().filter_map(move |key| Some((key.split_once('/')?, index)))
+        });
+        let planned: FxHashMap<_, _> = planned.collect();
+
+        let (mut residents, mut waiting) = (vec![Vec::new(); nodes.len()], Vec::new());
+        for &pod in snapshot.pods.iter().filter(|pod| !pod.finished) {
+            match pod.node.as_ref().and_then(|name| by_name.get(name)) {
+                Some(&node) => residents[node].push(pod),
+                None if pod.is_pending() => waiting.push(pod),
+                None => {}
+            }
+        }
+        waiting.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+
+        let (mut pending, mut seats, mut preemptors) = (Vec::new(), Vec::new(), Vec::new());
+        for pod in waiting {
+            let seat = planned.get(&(pod.namespace.as_str(), pod.name.as_str())).copied();
+            let nominated = pod.nominated_node.as_ref().and_then(|name| by_name.get(name)).copied();
+            let has_victims = |node: usize| residents[node].iter().any(|other| other.priority < pod.priority);
+            match nominated {
+                Some(node) if seat != nominated && has_victims(node) => preemptors.push((pod, node)),
+                _ => {
+                    seats.extend(seat.or(nominated).map(|node| (pending.len(), node)));
+                    pending.push(pod);
+                }
+            }
+        }
+        preemptors.iter().for_each(|&(pod, node)| residents[node].push(pod));
+        Self { pools, nodes, residents, pending, daemons: daemons(snapshot), seats, preemptors }
+    }
+
+    /// The daemons that belong on a node and have no pod there yet.
+    pub(super) fn daemons_to_come(&self, index: usize) -> impl Iterator<Item = usize> {
+        let (node, residents) = (self.nodes[index], self.residents[index].iter());
+        let landed: FxHashSet<_> =
+            residents.filter_map(|pod| Some((&*pod.namespace, pod.daemon_set()?))).collect();
+        (0..self.daemons.len()).filter(move |&daemon| {
+            let daemon = &self.daemons[daemon];
+            node.state != NodeState::Closed
+                && !landed.contains(&(&*daemon.namespace, &*daemon.name))
+                && daemon.runs_on(node)
+        })
+    }
+}
+
+fn daemons(snapshot: &Snapshot) -> Vec<Pod> {
+    let mut live = FxHashMap::<_, Vec<_>>::default();
+    for pod in snapshot.pods.iter().filter(|pod| !pod.finished && !pod.terminating) {
+        if let Some(owner) = pod.daemon_set() {
+            live.entry((pod.namespace.as_str(), owner)).or_default().push(*pod);
+        }
+    }
+    let daemon = |set: &&crate::model::DaemonSet| {
+        let mut daemon = set.pod(&snapshot.limit_ranges)?;
+        // A live pod shows what admission webhooks make of the template.
+        let admitted = live.get(&(&*daemon.namespace, &*daemon.name)).into_iter().flatten();
+        if let Some(pod) = admitted.filter(|pod| set.is_current(pod)).min_by_key(|pod| &pod.name) {
+            daemon.requests = pod.requests.clone();
+        }
+        Some(daemon)
+    };
+    let mut daemons: Vec<_> = snapshot.daemon_sets.iter().filter_map(daemon).collect();
+    daemons.sort_by_key(Pod::key);
+    daemons
+}

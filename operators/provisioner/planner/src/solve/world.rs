@@ -1,0 +1,174 @@
+//! The problem as the solver sees it: all that stays the same from one attempt at a plan to the next.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::class::{Class, Kept, Level};
+use super::cluster::Cluster;
+use super::demand::Demand;
+use super::storage::{Mounts, VolumeId};
+use crate::Snapshot;
+use crate::offers::{Allowance, Amounts, Dimension, Mentions, Offers, add};
+use crate::topology::{Counts, HostRules, Presence, Site, Term, Topology};
+
+/// A node that exists or is in flight, with what is on it.
+#[derive(Clone)]
+pub(super) struct Host<'a> {
+    pub free: Amounts,
+    pub rules: HostRules,
+    pub volumes: FxHashSet<VolumeId<'a>>,
+    /// The pending pods that it has been given.
+    pub pods: Vec<usize>,
+}
+
+pub(super) struct World<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub demand: &'a Demand<'a>,
+    /// By pending pod.
+    pub mounts: &'a [Mounts<'a>],
+    pub offers: Offers<'a>,
+    pub topology: Topology<'a>,
+    pub classes: Vec<Class<'a>>,
+    pub daemons: Vec<Presence>,
+    /// The tallies by node that some pod must be near.
+    pub attractors: FxHashSet<usize>,
+    /// The groups, in the order in which they choose.
+    pub order: Vec<usize>,
+    pub allowance: Allowance,
+    pub hosts: Vec<Host<'a>>,
+    pub counts: Counts,
+    levels: FxHashMap<(usize, Kept), Rc<Level<'a>>>,
+}
+
+impl<'a> World<'a> {
+    /// `attached` lists, by node, the volumes of its pods.
+    pub(super) fn new(
+        snapshot: &Snapshot<'a>,
+        cluster: &'a Cluster<'a>,
+        demand: &'a Demand<'a>,
+        mounts: &'a [Mounts<'a>],
+        attached: Vec<Vec<(&'a str, VolumeId<'a>)>>,
+    ) -> Self {
+        let mut mentions = Mentions::default();
+        demand.classes.iter().for_each(|(pod, reach)| mentions.add(&pod.rules, &reach.terms));
+        let allowance = Allowance::new(&cluster.pools, &cluster.nodes);
+        let mut offers = Offers::new(&cluster.pools, &mentions, &allowance);
+        offers.measure(&demand.dimensions, &cluster.daemons);
+
+        let mut topology = Topology::new(&cluster.nodes, &snapshot.namespaces);
+        let class = |&class| Class::new(class, &cluster.nodes, &cluster.daemons, &mut topology, &mut offers);
+        let mut classes: Vec<_> = demand.classes.iter().map(class).collect();
+        let daemons: Vec<_> =
+            cluster.daemons.iter().map(|pod| (pod, topology.register(pod, &mut offers))).collect();
+        let residents = cluster
+            .residents
+            .iter()
+            .enumerate()
+            .flat_map(|(node, pods)| pods.iter().map(move |it| (node, it)));
+        let residents: Vec<_> =
+            residents.map(|(node, pod)| (node, pod, topology.register(pod, &mut offers))).collect();
+        classes.iter_mut().for_each(|class| class.finish(&mut topology, &mut offers));
+        let daemons: Vec<_> = daemons.iter().map(|(pod, terms)| topology.presence(pod, terms)).collect();
+
+        let (mut hosts, mut counts) =
+            (empty_hosts(snapshot, cluster, demand, attached), Counts::new(&topology));
+        let mut settle = |node: usize, requests, presence: &Presence| {
+            add(&mut hosts[node].free, &demand.dimensions.usage(requests), -1);
+            hosts[node].rules.merge(&presence.host, 1);
+            counts.record(&topology, presence, Site::Node(node));
+        };
+        for (node, pod, terms) in residents {
+            settle(node, &pod.requests, &topology.presence(pod, &terms));
+        }
+        for node in 0..cluster.nodes.len() {
+            cluster
+                .daemons_to_come(node)
+                .for_each(|it| settle(node, &cluster.daemons[it].requests, &daemons[it]));
+        }
+        // A node that is overfull in one resource still takes pods that ask for none of it.
+        hosts.iter_mut().flat_map(|host| &mut host.free).for_each(|free| *free = (*free).max(0));
+
+        let near = classes
+            .iter()
+            .flat_map(|class| class.terms(Kept::MAX))
+            .filter(|it| matches!(it, Term::Near { .. }));
+        let attractors =
+            near.flat_map(Term::tallies).copied().filter(|&it| topology.axis_of(it).is_none()).collect();
+        let order = order(demand, &classes, &offers);
+        let levels = FxHashMap::default();
+        Self {
+            cluster,
+            demand,
+            mounts,
+            offers,
+            topology,
+            classes,
+            daemons,
+            attractors,
+            order,
+            allowance,
+            hosts,
+            counts,
+            levels,
+        }
+    }
+
+    pub(super) fn level(&mut self, class: usize, kept: Kept) -> Rc<Level<'a>> {
+        let Self { classes, cluster, daemons, topology, offers, .. } = self;
+        let make = || Rc::new(classes[class].level(kept, &cluster.nodes, daemons, topology, offers));
+        self.levels.entry((class, kept)).or_insert_with(make).clone()
+    }
+}
+
+/// The nodes with their volumes attached, and no pods yet.
+fn empty_hosts<'a>(
+    snapshot: &Snapshot<'a>,
+    cluster: &Cluster<'a>,
+    demand: &Demand<'a>,
+    attached: Vec<Vec<(&'a str, VolumeId<'a>)>>,
+) -> Vec<Host<'a>> {
+    let reported: FxHashMap<_, _> = snapshot.csi_nodes.iter().map(|it| (&it.name, &it.drivers)).collect();
+    let mut lingering = FxHashMap::<_, Vec<_>>::default();
+    for it in &snapshot.volume_attachments {
+        lingering.entry(&it.node).or_default().push((it.driver.as_str(), VolumeId::Volume(&it.volume)));
+    }
+    let host = |(node, attached): (&&crate::model::Node, Vec<_>)| {
+        let slots = |driver: &str| match reported.get(&node.name).and_then(|drivers| drivers.get(driver)) {
+            Some(count) => *count,
+            None => node.attach_slots.get(driver).copied(),
+        };
+        let (mut free, mut volumes) =
+            (demand.dimensions.room(&node.allocatable, slots), FxHashSet::default());
+        for &(driver, volume) in attached.iter().chain(lingering.get(&node.name).into_iter().flatten()) {
+            if let Some(slot) = demand.dimensions.index(Dimension::Slots(driver)) {
+                free[slot] -= i64::from(volumes.insert(volume));
+            }
+        }
+        Host { free, rules: HostRules::default(), volumes, pods: Vec::new() }
+    };
+    cluster.nodes.iter().zip(attached).map(host).collect()
+}
+
+/// Higher priority first. Then pods that others follow or must keep away from, then those with the least choice,
+/// then the largest.
+fn order(demand: &Demand, classes: &[Class], offers: &Offers) -> Vec<usize> {
+    let rank = |class: &Class| {
+        let follows = class.terms(Kept::MAX).any(|term| matches!(term, Term::Near { .. }));
+        (follows, class.presence.guards.is_empty(), offers.sets[class.set].count_ones(..), class.nodes.len())
+    };
+    let ranks: Vec<_> = classes.iter().map(rank).collect();
+    let mut largest = vec![1; demand.dimensions.list().len()];
+    for group in &demand.groups {
+        largest.iter_mut().zip(&group.requests).for_each(|(largest, it)| *largest = (*largest).max(*it));
+    }
+    let mut order: Vec<_> = (0..demand.groups.len()).collect();
+    order.sort_by_cached_key(|&group| {
+        let group = &demand.groups[group];
+        let size: f64 =
+            group.requests.iter().zip(&largest).map(|(it, largest)| *it as f64 / *largest as f64).sum();
+        (Reverse(group.pod.priority), ranks[group.class], Reverse(size.to_bits()))
+    });
+    order
+}
