@@ -1,3 +1,92 @@
-//! The project's commands.
+//! The project's commands: `cargo xtask --help`.
 
-fn main() {}
+mod cargo;
+mod check;
+mod demo;
+mod deploy;
+mod progress;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, bail};
+use clap::{Args, Parser};
+use seaworthy_testkit::detached;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Seaworthy's commands.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Build both operators, run them on a local cluster, and show a demo. Run it again to update the cluster
+    Deploy {
+        #[command(flatten)]
+        folder: Folder,
+        /// How many nodes the cluster has at least, each of 4 CPUs, 16Gi and 110 pods
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        nodes: u16,
+        /// Skip the demo
+        #[arg(long)]
+        no_demo: bool,
+    },
+    /// Stop and remove the local cluster
+    Down(Folder),
+    /// Check the format, lints and docs, and run all tests
+    Test,
+    /// The background process behind `deploy`
+    #[command(hide = true)]
+    Supervise { dir: PathBuf },
+}
+
+#[derive(Args)]
+struct Folder {
+    /// The cluster's folder [default: target/cluster]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+impl Folder {
+    fn path(self) -> PathBuf {
+        self.dir.unwrap_or_else(cargo::default_cluster_dir)
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Command::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Deploy { folder, nodes, no_demo } => {
+            until_interrupted(deploy::run(&folder.path(), nodes.into(), !no_demo)).await
+        }
+        Command::Down(folder) => {
+            let dir = folder.path();
+            let verdict = if detached::remove(&dir).await? { "Removed the" } else { "There is no" };
+            println!("{verdict} cluster in {}", dir.display());
+            Ok(())
+        }
+        Command::Test => check::run().await,
+        Command::Supervise { dir } => {
+            tracing_subscriber::fmt().with_ansi(false).init();
+            Ok(detached::supervise(dir).await?)
+        }
+    }
+}
+
+/// Drops `work` on a signal, so that its processes have ended by the time that this one does.
+async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        result = work => return result,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    bail!("interrupted")
+}

@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{Read, Seek, SeekFrom},
     path::PathBuf,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use serde::Deserialize;
@@ -37,6 +37,8 @@ pub struct Write {
     pub name: String,
     /// The reply's HTTP status.
     pub code: u16,
+    /// When the API server received the request.
+    pub received: SystemTime,
 }
 
 impl Write {
@@ -72,7 +74,8 @@ impl Admin {
 
     /// Waits until a user has made no write for `period`. Leases do not count.
     pub async fn wait_quiet(&self, who: &str, period: Duration) -> Result {
-        let mut audit = self.audit_from_now(who)?;
+        let mut audit = self.audit();
+        audit.read(who)?;
         let (began, mut last_write) = (Instant::now(), Instant::now());
         let mut writes = Vec::new();
         while last_write.elapsed() < period {
@@ -91,20 +94,16 @@ impl Admin {
 
     /// Fails if a user makes any write in the next `period`. Leases do not count.
     pub async fn assert_quiet(&self, who: &str, period: Duration) -> Result {
-        let mut audit = self.audit_from_now(who)?;
+        let began = SystemTime::now();
         sleep(period).await;
-        let writes = audit.noise(who)?;
+        let mut writes = self.audit().noise(who)?;
+        // By time, not by place in the log: a write can be seen in the cluster before its line is there.
+        writes.retain(|write| write.received >= began);
         if writes.is_empty() { Ok(()) } else { Err(not_quiet(who, &writes)) }
     }
 
     fn audit(&self) -> Reader {
         Reader { path: self.folder.audit_log(), offset: 0 }
-    }
-
-    fn audit_from_now(&self, who: &str) -> Result<Reader> {
-        let mut audit = self.audit();
-        audit.read(who)?;
-        Ok(audit)
     }
 }
 
@@ -158,6 +157,7 @@ struct Event {
     user_agent: String,
     object_ref: Reference,
     response_status: Response,
+    request_received_timestamp: jiff::Timestamp,
 }
 
 #[derive(Default, Deserialize)]
@@ -183,7 +183,9 @@ struct Response {
 }
 
 impl From<Event> for Write {
-    fn from(Event { verb, user, user_agent, object_ref, response_status }: Event) -> Self {
+    fn from(
+        Event { verb, user, user_agent, object_ref, response_status, request_received_timestamp }: Event,
+    ) -> Self {
         let Reference { api_group: group, resource, subresource, namespace, name } = object_ref;
         Self {
             user: user.username,
@@ -195,6 +197,7 @@ impl From<Event> for Write {
             namespace,
             name,
             code: response_status.code,
+            received: request_received_timestamp.into(),
         }
     }
 }

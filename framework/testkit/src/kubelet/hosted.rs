@@ -190,7 +190,6 @@ impl Runner {
                 let after = if terminated { grace.max(term + LEAST_GRACE) } else { term };
                 after.saturating_sub(began.elapsed())
             });
-            let began = stopping.map_or_else(Instant::now, |(began, _)| began);
             tokio::select! {
                 biased;
                 () = &mut unhealthy, if probing => {
@@ -201,7 +200,10 @@ impl Runner {
                     killer.map(|done: oneshot::Sender<()>| done.send(()));
                     return status.ok().and_then(|status| status.code().or(Some(128 + status.signal()?))).unwrap_or(128);
                 }
-                Ok(()) = orders.stop.changed() => stopping = orders.stop.borrow().map(|grace| (began, grace)),
+                Ok(()) = orders.stop.changed() => {
+                    let began = stopping.map_or_else(Instant::now, |(began, _)| began);
+                    stopping = orders.stop.borrow().map(|grace| (began, grace));
+                }
                 Some(done) = orders.kills.recv() => {
                     process.signal(Signal::KILL);
                     killer = Some(done);

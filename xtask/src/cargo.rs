@@ -1,0 +1,67 @@
+//! Runs cargo on this workspace.
+
+use std::{
+    collections::HashMap,
+    env,
+    io::{Read, Seek},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use seaworthy_testkit::detached;
+use serde_json::Value;
+
+pub(crate) fn default_cluster_dir() -> PathBuf {
+    root().join("target/cluster")
+}
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.args(args).current_dir(root());
+    // `cargo run` set these for us. Some build scripts watch them, and would run again with all that follows.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+    }
+    // A relative folder is relative to where the user stands.
+    if let Some(Ok(dir)) = env::var_os("CARGO_TARGET_DIR").map(std::path::absolute) {
+        command.env("CARGO_TARGET_DIR", dir);
+    }
+    command
+}
+
+/// Builds the binaries of these packages, each named after its package, and returns their paths in order.
+pub(crate) async fn build<const N: usize>(packages: [&str; N]) -> Result<[PathBuf; N]> {
+    // With xtask selected, shared crates get the features that they were just built with.
+    let mut build = command(&["build", "--message-format=json-render-diagnostics", "--package", "xtask"]);
+    build.args(packages.iter().flat_map(|name| ["--package", name, "--bin", name]));
+    let mut output = tempfile::tempfile().context("cannot create a temporary file")?;
+    build.stdout(output.try_clone()?);
+    let status = detached::run_tethered(build).await?;
+    ensure!(status.success(), "cargo build failed ({status}); its messages are above");
+
+    let mut messages = String::new();
+    output.rewind()?;
+    output.read_to_string(&mut messages)?;
+    let built: HashMap<String, PathBuf> = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter_map(|message| {
+            Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()))
+        })
+        .collect();
+    for name in packages {
+        ensure!(built.contains_key(name), "cargo built no binary named {name}");
+    }
+    Ok(packages.map(|name| built[name].clone()))
+}
+
+fn root() -> PathBuf {
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&xtask).parent().unwrap_or(Path::new(".")).to_owned()
+}

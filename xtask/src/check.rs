@@ -1,0 +1,33 @@
+//! `cargo xtask test`: every check that a change must pass.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cargo;
+
+/// The quickest come first.
+const CHECKS: [(&str, &[&str]); 4] = [
+    ("format", &["fmt", "--all", "--check"]),
+    ("lints", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
+    ("docs", &["doc", "--workspace", "--no-deps"]),
+    ("tests", &["test", "--workspace", "--no-fail-fast"]),
+];
+/// Most integration tests start a control plane, of about 450 MB.
+const MAX_TEST_THREADS: usize = 4;
+
+pub(crate) async fn run() -> Result<()> {
+    seaworthy_testkit::fetch_binaries().await.context("fetching the control plane failed")?;
+    for (name, args) in CHECKS {
+        let line = format!("cargo {}", args.join(" "));
+        eprintln!("Checking the {name}: {line}");
+        let mut command = cargo::command(args);
+        command.env("RUSTDOCFLAGS", "-D warnings");
+        if std::env::var_os("RUST_TEST_THREADS").is_none() {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            command.env("RUST_TEST_THREADS", cores.min(MAX_TEST_THREADS).to_string());
+        }
+        let status = seaworthy_testkit::detached::run_tethered(command).await?;
+        ensure!(status.success(), "the {name} failed: `{line}` ended with {status}");
+    }
+    eprintln!("All checks passed.");
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! `cargo xtask deploy`: builds, starts or updates the local cluster, and says how to go on.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use seaworthy_testkit::{
+    Admin,
+    detached::{Session, Start},
+};
+
+use crate::{cargo, demo, progress::step};
+
+pub(crate) async fn run(dir: &Path, nodes: usize, with_demo: bool) -> Result<()> {
+    let mut session = Session::open(dir).context("Opening the cluster's folder failed")?;
+    let programs =
+        cargo::build(["seaworthy-override", "seaworthy-provisioner", "webapp", "kubectl-seaworthy"]);
+    let programs = programs.await.context("Building failed")?;
+    seaworthy_testkit::fetch_binaries().await.context("Fetching the control plane failed")?;
+
+    let (cluster, start) = step("Starting the cluster", session.start(&["supervise"], nodes)).await?;
+    let news = match start {
+        Start::New => "Started a",
+        Start::Resumed => "Resumed the stopped",
+        Start::Restarted => "The test kit has changed: restarted the",
+        _ => "Updating the",
+    };
+    println!("{news} cluster in {}", cluster.dir().display());
+
+    let logs = session.logs();
+    let with_logs =
+        |error| anyhow!("{error:#}\nThe logs are in {}; the operators' are under pods/", logs.display());
+    for operator in &programs[..2] {
+        let name = operator.file_name().unwrap_or_default().display();
+        let image =
+            step(&format!("Installing {name}"), cluster.install(operator)).await.map_err(with_logs)?;
+        println!("Installed {image}");
+    }
+    programs
+        .iter()
+        .try_for_each(|program| session.add_program(program))
+        .context("Copying the programs failed")?;
+    let suggestions = if with_demo { demo::run(&cluster).await.map_err(with_logs)? } else { Vec::new() };
+    session.keep(&cluster).await.context("Leaving the cluster running failed")?;
+    print_next_steps(&cluster, &suggestions);
+    Ok(())
+}
+
+fn print_next_steps(cluster: &Admin, suggestions: &[&str]) {
+    let dir = cluster.dir();
+    println!("\nThe cluster keeps running. Try:");
+    println!(
+        "  export KUBECONFIG={} PATH={}:\"$PATH\"",
+        quoted(cluster.kubeconfig()),
+        quoted(&dir.join("bin"))
+    );
+    println!("  kubectl get pods -n seaworthy-system -o wide");
+    suggestions.iter().for_each(|suggestion| println!("  {suggestion}"));
+    let is_default = cargo::default_cluster_dir().canonicalize().is_ok_and(|default| default == dir);
+    println!(
+        "  cargo xtask down{}",
+        if is_default { String::new() } else { format!(" --dir {}", quoted(dir)) }
+    );
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return path.into();
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}

@@ -1,0 +1,112 @@
+//! `deploy` and `down` on a real control plane, with scripts in place of cargo and the operators.
+
+mod project;
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use project::{Project, eventually};
+
+const PODS: &str = "get pods --field-selector=status.phase=Running -o name";
+
+#[test]
+fn later_deploys_update_the_cluster_and_down_removes_it() {
+    let project = Project::new();
+    let output = project.deploy(&[]).unwrap();
+    assert!(
+        output.contains("Started a cluster") && output.contains("/it'\\''s a cluster/kubeconfig'"),
+        "{output}"
+    );
+    for file in
+        ["kubeconfig", "audit.log", "bin/kubectl", "bin/webapp", "bin/kubectl-seaworthy", "logs/etcd.log"]
+    {
+        assert!(project.cluster().join(file).is_file(), "{file}");
+    }
+    let first = project.kubectl(PODS);
+    assert_eq!(first.len(), 2);
+
+    project.append("seaworthy-provisioner", "# a new version");
+    assert!(project.deploy(&["--nodes", "2"]).unwrap().contains("Updating"));
+    eventually("the old pod goes", || project.kubectl(PODS).len() == 2);
+    let second = project.kubectl(PODS);
+    assert!(second[0] == first[0] && second[1] != first[1], "only the changed operator rolls: {second:?}");
+    assert_eq!(project.kubectl("get nodes -o name").len(), 2);
+
+    project.append("webapp", "# a new version");
+    project.append("seaworthy-override", "echo no manifests today >&2; exit 1");
+    let error = project.deploy(&[]).unwrap_err();
+    assert!(
+        error.contains("Installing seaworthy-override failed") && error.contains("no manifests today"),
+        "{error}"
+    );
+    assert_eq!(project.kubectl(PODS), second, "a failed update leaves the cluster running");
+    project.restore("seaworthy-override");
+
+    project.append("xtask", "another build");
+    assert!(project.deploy(&[]).unwrap().contains("restarted"));
+    assert_eq!(project.kubectl(PODS), second);
+    eventually("the operators run again", || project.processes(" run").len() == 2);
+
+    project.signal("supervise", Signal::KILL);
+    eventually("all ends with the supervisor", || project.processes("").is_empty());
+    assert!(project.deploy(&[]).unwrap().contains("Resumed"));
+    assert_eq!(project.kubectl(PODS), second);
+
+    fs::write(project.cluster().join("notes"), "mine").unwrap();
+    project.down().unwrap();
+    assert_eq!(project.processes(""), []);
+    let left: Vec<_> =
+        fs::read_dir(project.cluster()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, ["notes"]);
+}
+
+#[test]
+fn a_failed_first_deploy_leaves_its_logs_and_no_process() {
+    let project = Project::new();
+    project.append("seaworthy-provisioner", "exit 1");
+    let error = project.deploy(&[]).unwrap_err();
+    assert!(
+        error.contains("Installing seaworthy-provisioner failed") && error.contains("cluster/logs"),
+        "{error}"
+    );
+    assert_eq!(project.processes(""), []);
+    assert!(project.cluster().join("logs/kube-apiserver.log").is_file());
+    project.down().unwrap();
+    assert!(!project.cluster().exists());
+}
+
+#[test]
+fn an_interrupted_deploy_leaves_no_process() {
+    let project = Project::new();
+    for during in ["kube-apiserver", "compiler"] {
+        for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+            let mut deploy = project.command(&["deploy", "--no-demo"]).spawn().unwrap();
+            eventually("the step begins", || !project.processes(during).is_empty());
+            assert!(project.down().unwrap_err().contains("another command"));
+            rustix::process::kill_process(rustix::process::Pid::from_child(&deploy), signal).unwrap();
+            assert!(!deploy.wait().unwrap().success());
+            eventually("all ends", || project.processes("").is_empty());
+        }
+        project.append("hang", "");
+    }
+}
+
+#[test]
+fn a_folder_that_is_not_a_clusters_is_refused_and_untouched() {
+    let project = Project::new();
+    assert!(project.down().unwrap().contains("no cluster"));
+    let precious = project.cluster().join("logs/precious");
+    fs::create_dir_all(&precious).unwrap();
+    let refused_as = |cause: &str| {
+        for error in [project.down().unwrap_err(), project.deploy(&[]).unwrap_err()] {
+            assert!(error.contains(cause), "{error}");
+        }
+        assert!(precious.exists());
+    };
+    refused_as("not a cluster's folder");
+    fs::write(project.cluster().join("cluster.json"), r#"{"format": 1}"#).unwrap();
+    refused_as("not a cluster's folder");
+    fs::write(project.cluster().join("cluster.json"), r#"{"seaworthyClusterFormat": 99}"#).unwrap();
+    refused_as("format 99");
+}
