@@ -37,15 +37,13 @@ pub(super) fn has_a_step_left(tally: &Tally) -> bool {
 
 /// What would let a blocked rollout finish.
 pub(super) fn remedy(tally: &Tally) -> String {
-    let remedy = match &tally.spec.controller {
-        Controller::StatefulSet(set) => return stateful_remedy(tally, set),
-        Controller::Deployment(deployment) => deployment_remedy(tally, deployment),
-        Controller::DaemonSet(_) if tally.spec.strategy != Strategy::OnDelete => {
-            let needed = (unplaced(tally) + 1).min(tally.counts.desired);
-            format!(
-                "set maxUnavailable to {needed} with maxSurge 0{}, or make room on the node",
-                gap(tally, needed)
-            )
+    let remedy = match (&tally.spec.controller, tally.spec.strategy) {
+        (Controller::StatefulSet(set), _) => return stateful_remedy(tally, set),
+        (Controller::Deployment(deployment), Strategy::Rolling(budget)) => {
+            deployment_remedy(tally, deployment, budget)
+        }
+        (Controller::DaemonSet(_), Strategy::Rolling(_)) => {
+            format!("{} and maxSurge to 0, or make room on the node", set_to(tally, to_free_a_node(tally)))
         }
         _ => return "No pod of the new template has run: make room for it, or fix the template.".to_owned(),
     };
@@ -60,25 +58,8 @@ pub(super) fn remedy(tally: &Tally) -> String {
 pub(super) fn deadlock_ahead(tally: &Tally) -> Option<String> {
     let Strategy::Rolling(Budget { max_unavailable, max_surge }) = tally.spec.strategy else { return None };
     let unplaced = unplaced(tally);
-    let needed = unplaced + 1;
+    let plain = || set_to(tally, to_free_a_node(tally));
     let advice = match &tally.spec.controller {
-        Controller::Deployment(deployment) if is_held_by_spreading(tally) => {
-            if deployment.spreads_per_revision {
-                (max_unavailable < unplaced).then(|| format!("Set it to {unplaced}"))
-            } else {
-                (max_unavailable < needed).then(|| {
-                    format!(
-                        "Set it to {needed}{}, or to {unplaced} with matchLabelKeys: [pod-template-hash] in the \
-                         spreading rule (the rollout that adds the key still needs {needed})",
-                        gap(tally, needed)
-                    )
-                })
-            }
-        }
-        Controller::DaemonSet(_) if max_surge > 0 => None,
-        Controller::Deployment(_) | Controller::DaemonSet(_) => {
-            (max_unavailable < needed).then(|| format!("Set it to {needed}{}", gap(tally, needed)))
-        }
         Controller::StatefulSet(_) => {
             return Some(format!(
                 "The next rollout will deadlock: a StatefulSet's update stops at a pod that has no node. \
@@ -86,31 +67,53 @@ pub(super) fn deadlock_ahead(tally: &Tally) -> Option<String> {
                 tally.counts.available
             ));
         }
+        _ if max_unavailable > unplaced => None,
+        Controller::Deployment(_) if !is_held_by_spreading(tally) => Some(plain()),
+        Controller::Deployment(deployment) if deployment.spreads_per_revision => {
+            (max_unavailable < unplaced).then(|| set_to(tally, unplaced))
+        }
+        Controller::Deployment(_) => Some(format!("{}; {}", plain(), per_revision_advice(tally))),
+        Controller::DaemonSet(_) => (max_surge == 0)
+            .then(|| format!("{}, or use maxSurge if nodes have room for a second pod", plain())),
         Controller::ReplicaSet => None,
     }?;
     Some(format!(
-        "The next rollout will deadlock: maxUnavailable is {max_unavailable}, with {unplaced} of {} pods \
-         unschedulable. {advice}.",
+        "The next rollout will deadlock: maxUnavailable comes to {max_unavailable}, with {unplaced} of {} \
+         pods unschedulable. To let it finish, {advice}.",
         tally.counts.desired
     ))
 }
 
 const UNPROVEN: &str = "No pod of the new template has run: if it fits no node, fix it or roll back.";
 
-fn deployment_remedy(tally: &Tally, deployment: &Deployment) -> String {
+/// The last old pod goes only if, without it, no more than maxUnavailable replicas are unavailable.
+fn deployment_remedy(tally: &Tally, deployment: &Deployment, budget: Budget) -> String {
     let counts = tally.counts;
+    let spreading = is_held_by_spreading(tally);
     let old_pods_hold_nodes = tally.census.live().any(|member| member.old && member.node().is_some());
-    let shares_nodes = deployment.spreads_per_revision && counts.available > 0 && is_held_by_spreading(tally);
-    // The last old pod goes only if, without it, no more than maxUnavailable replicas are unavailable.
-    let (needed, gap) = if old_pods_hold_nodes && !shares_nodes {
-        let needed = (unplaced(tally) + 1).min(counts.desired);
-        (needed, gap(tally, needed))
+    let shares_nodes = spreading && deployment.spreads_per_revision && counts.available > 0;
+    let needed = if old_pods_hold_nodes && !shares_nodes {
+        to_free_a_node(tally)
     } else {
-        (counts.desired.saturating_sub(counts.available), "")
+        counts.desired.saturating_sub(counts.available)
     };
-    let alternative =
-        if unplaced(tally) > 0 { "add a node, or ask for fewer replicas" } else { "or add a node" };
-    format!("set maxUnavailable to {needed}{gap}, {alternative}")
+    let mut remedy = set_to(tally, needed);
+    if budget.max_unavailable > 0 && unplaced(tally) > 0 {
+        remedy.push_str(", or ask for fewer replicas");
+    }
+    remedy.push_str(", or add nodes");
+    if spreading && !deployment.spreads_per_revision {
+        remedy = format!("{remedy}; {}", per_revision_advice(tally));
+    }
+    remedy
+}
+
+/// The key does not help the rollout that adds it, since the old pods' own rule still repels the new ones.
+fn per_revision_advice(tally: &Tally) -> String {
+    format!(
+        "with matchLabelKeys: [pod-template-hash] in the rule, the rollouts after that one need only {}",
+        unplaced(tally)
+    )
 }
 
 fn stateful_remedy(tally: &Tally, set: &StatefulSet) -> String {
@@ -135,11 +138,17 @@ fn stateful_remedy(tally: &Tally, set: &StatefulSet) -> String {
 
 /// The replicas for which the cluster has no room, whichever revision fills the others.
 fn unplaced(tally: &Tally) -> u32 {
-    tally.counts.desired.saturating_sub(tally.counts.available_of_any_revision).min(u32::MAX - 1)
+    tally.counts.desired.saturating_sub(tally.counts.available_of_any_revision)
 }
 
-fn gap(tally: &Tally, max_unavailable: u32) -> &'static str {
-    if max_unavailable >= tally.counts.desired { " (no pod serves for a moment)" } else { "" }
+/// The least maxUnavailable that lets the controller stop a running pod before its replacement runs.
+fn to_free_a_node(tally: &Tally) -> u32 {
+    unplaced(tally).saturating_add(1).min(tally.counts.desired)
+}
+
+fn set_to(tally: &Tally, max_unavailable: u32) -> String {
+    let gap = if max_unavailable >= tally.counts.desired { " (no pod serves for a moment)" } else { "" };
+    format!("set maxUnavailable to {max_unavailable}{gap}")
 }
 
 /// Nothing shows that the new template fits any node, so removing old pods might only lose capacity.

@@ -195,7 +195,7 @@ impl Status {
             Some(refusal) => (Stage::Undecided, None, refusal.explanation()),
             None => {
                 let scheduler = spec.scheduler_name.as_deref().unwrap_or("default-scheduler");
-                (Stage::Undecided, None, format!("no answer yet from {scheduler}"))
+                (Stage::Undecided, None, format!("no answer yet from the scheduler \"{scheduler}\""))
             }
         }
     }

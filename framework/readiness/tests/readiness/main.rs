@@ -1,0 +1,10 @@
+//! The verdict on recorded cases, on variations of them, and on generated workloads.
+
+mod case;
+mod conformance;
+mod kinds;
+mod messages;
+mod properties;
+mod scene;
+mod stale;
+mod table;
