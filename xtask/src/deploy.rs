@@ -39,9 +39,11 @@ pub(crate) async fn run(dir: &Path, nodes: usize, with_demo: bool) -> Result<()>
         .iter()
         .try_for_each(|program| session.add_program(program))
         .context("Copying the programs failed")?;
-    let suggestions = if with_demo { demo::run(&cluster).await.map_err(with_logs)? } else { Vec::new() };
+    if with_demo {
+        demo::run(&cluster).await.context("The demo failed").map_err(with_logs)?;
+    }
     session.keep(&cluster).await.context("Leaving the cluster running failed")?;
-    print_next_steps(&cluster, &suggestions);
+    print_next_steps(&cluster, if with_demo { &demo::SUGGESTIONS } else { &[] });
     Ok(())
 }
 

@@ -26,11 +26,11 @@ pub mod detached;
 mod error;
 mod fault;
 mod folder;
-mod http;
 mod images;
 mod kubelet;
 mod network;
 mod process;
+mod tls;
 
 pub use k8s_openapi;
 pub use kube;

@@ -13,7 +13,7 @@ use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 
 use crate::{
     error::{Error, IoContext, Result, with_causes},
-    folder, http,
+    folder, tls,
 };
 
 const OVERRIDE: &str = "SEAWORTHY_K8S_BIN";
@@ -135,7 +135,7 @@ impl Package {
 
     async fn download(&self, url: &str, to: &Path) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let patience = Duration::from_secs(60);
-        let client = http::builder().connect_timeout(patience).read_timeout(patience).build()?;
+        let client = tls::http_client().connect_timeout(patience).read_timeout(patience).build()?;
         let mut response = client.get(url).send().await?.error_for_status()?;
         if !std::io::stderr().is_terminal() {
             eprintln!("Fetching {}", self.file);

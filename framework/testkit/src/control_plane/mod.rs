@@ -155,6 +155,8 @@ impl ControlPlane {
                 // Endpoints cannot hold a loopback address.
                 "--endpoint-reconciler-type=none",
                 "--kubelet-preferred-address-types=InternalIP",
+                "--kubelet-client-certificate=server.crt",
+                "--kubelet-client-key=server.key",
                 "--allow-privileged=true",
             ]
             .map(String::from),

@@ -3,6 +3,7 @@
 mod container;
 mod environment;
 mod hosted;
+mod logs;
 pub(crate) mod node;
 mod objects;
 mod pod;
@@ -22,7 +23,10 @@ use std::{
 
 use kube::Client;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    net::TcpSocket,
+    sync::{oneshot, watch},
+};
 
 use self::objects::{Writer, for_each};
 use crate::{
@@ -49,6 +53,8 @@ struct Shared {
     writer: Writer,
     folder: Folder,
     host: Ipv4Addr,
+    /// Where the API server asks for logs, on `host`.
+    port: u16,
     pod_range: RangeInclusive<Ipv4Addr>,
     pod_addresses: Mutex<HashSet<Ipv4Addr>>,
     heartbeat: Duration,
@@ -74,11 +80,24 @@ impl Kubelet {
         let client =
             client.map_err(|error| Error::Invalid(format!("cannot start the kubelet: {error}")))??;
         let probes = probe::client().map_err(|error| Error::Invalid(with_causes(&error)))?;
+        let listen = || {
+            let _runtime = runtime.enter();
+            let socket = TcpSocket::new_v4()?;
+            socket.bind((network.host(), 0).into())?;
+            Ok::<_, Box<dyn std::error::Error>>((
+                socket.local_addr()?.port(),
+                socket.listen(128)?,
+                logs::acceptor(folder)?,
+            ))
+        };
+        let (port, listener, acceptor) = listen()
+            .map_err(|error| Error::Invalid(format!("cannot serve logs on {}: {error}", network.host())))?;
         let shared = Arc::new(Shared {
             writer: Writer::new(client.clone()),
             client,
             folder: folder.clone(),
             host: network.host(),
+            port,
             pod_range: network.pod_range(),
             pod_addresses: Mutex::default(),
             heartbeat: node_grace_period / 4,
@@ -89,6 +108,7 @@ impl Kubelet {
             processes: Mutex::default(),
             probes,
         });
+        runtime.spawn(logs::serve(shared.clone(), listener, acceptor));
         runtime.spawn(follow(shared.clone()));
         Ok(Self { shared, _thread: background })
     }

@@ -146,7 +146,8 @@ fn registration(shared: &Shared, node: &Node) -> Value {
             "lastTransitionTime": same.and_then(|old| old.last_transition_time.clone()).unwrap_or_else(now),
         })
     });
-    let mut status = json!({"conditions": conditions});
+    let mut status =
+        json!({"conditions": conditions, "daemonEndpoints": {"kubeletEndpoint": {"Port": shared.port}}});
     let mut capacity = json!(old.capacity.as_ref().or(old.allocatable.as_ref()));
     let mut allocatable = json!(old.allocatable.as_ref().or(old.capacity.as_ref()));
     for (resource, amount) in DEFAULT_CAPACITY {

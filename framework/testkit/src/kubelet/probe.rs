@@ -17,7 +17,7 @@ use super::hosted::seconds;
 const EAGER: Duration = Duration::from_millis(200);
 
 pub(super) fn client() -> reqwest::Result<reqwest::Client> {
-    crate::http::builder()
+    crate::tls::http_client()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)

@@ -9,10 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::AsyncReadExt;
 use seaworthy_testkit::{
     Cluster, Fault, Result, Target,
     k8s_openapi::api::core::v1::{Pod, Service},
-    kube::api::DeleteParams,
+    kube::api::{DeleteParams, LogParams},
 };
 use serde_json::{Value, json};
 
@@ -69,6 +70,7 @@ impl Host<'_> {
         let status = ready(self.cluster, "env", "True").await?;
 
         let log = self.logged("env", "env SWITCHES").await?;
+        assert_eq!(self.cluster.api::<Pod>("default").logs("env", &LogParams::default()).await?, log);
         let variables: Vec<_> =
             log.lines().filter_map(|line| line.strip_prefix("env ")?.split_once('=')).collect();
         let names: Vec<_> = variables.iter().map(|(name, _)| *name).collect();
@@ -130,11 +132,16 @@ impl Host<'_> {
             self.cluster.apply_object(&self.pod(name, hook)).await?;
             self.switch(name, name, true);
             ready(self.cluster, name, "True").await?;
+            let follow = LogParams { follow: true, tail_lines: Some(0), ..Default::default() };
+            let (mut followed, mut rest) =
+                (std::pin::pin!(pods.log_stream(name, &follow).await?), String::new());
             let began = Instant::now();
             pods.delete(name, &DeleteParams::default().grace_period(grace)).await?;
             self.cluster.wait_gone(&pods, name).await?;
             assert!(began.elapsed() >= Duration::from_secs(at_least), "{name} ended early");
             assert!(self.cluster.logs("default", name).await?.contains("got SIGTERM"));
+            followed.read_to_string(&mut rest).await.unwrap();
+            assert!(rest.starts_with("got SIGTERM"), "{rest}");
         }
         Ok(())
     }

@@ -1,0 +1,19 @@
+//! The one cryptography provider, and an HTTP client that uses it.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+/// The provider that the program has chosen, or else ring, which kube uses too.
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum algorithms, but needs only a C compiler")]
+    let ring = rustls::crypto::ring::default_provider();
+    let _ = ring.clone().install_default();
+    CryptoProvider::get_default().map_or_else(|| ring.into(), Arc::clone)
+}
+
+/// A builder that trusts the system's CA store and follows its proxy settings.
+pub(crate) fn http_client() -> reqwest::ClientBuilder {
+    provider();
+    reqwest::Client::builder().user_agent(crate::USER_AGENT)
+}
