@@ -1,0 +1,226 @@
+//! `status -f`: judges objects saved from a cluster, without a cluster.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use kube::core::SelectorExt;
+use seaworthy_manifest::Object;
+use seaworthy_readiness::{Pod, Policy, Revision, State, Workload};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Outcome,
+    cli::{Common, Status},
+    files,
+    inventory::Inventory,
+    kinds::{Kind, Wanted},
+    report::{self, Identity, Report},
+    say,
+};
+
+const HOW_TO_SAVE: &str = "`kubectl get deploy,rs,sts,ds,controllerrevisions,pods -o json`";
+
+/// What a set of files holds, with only the last copy of an object that is there twice.
+#[derive(Default)]
+struct Dump {
+    workloads: Vec<Workload>,
+    revisions: Vec<Revision>,
+    pods: Vec<Pod>,
+}
+
+/// A `KIND/NAME` argument, and whether an object has matched it.
+struct Filter<'a> {
+    kind: Kind,
+    name: Option<&'a str>,
+    matched: bool,
+}
+
+pub(crate) fn status(status: &Status) -> Result<Outcome> {
+    let options = &status.common;
+    ensure!(
+        options.context.is_none() && options.kubeconfig.is_none(),
+        "`status -f` judges the file itself and uses no cluster. To judge the live objects that a file names, \
+         use `wait -f FILE --timeout 0`"
+    );
+    let objects = files::read(&options.files)?;
+    let mut filters = filters(options, &objects)?;
+    let dump = Dump::decode(&objects, &mut filters, options)?;
+    let absent: Vec<_> = filters.iter().filter(|filter| !filter.matched && filter.name.is_some()).collect();
+    if dump.workloads.is_empty() && absent.is_empty() {
+        bail!("{}: {}", files::describe(&options.files), why_empty(&objects, options));
+    }
+    drop(objects);
+
+    let inventory = Inventory::new(&dump.revisions, &dump.pods);
+    let (policy, now) = (options.policy(), status.now.unwrap_or_else(Timestamp::now));
+    let mut reports = Vec::new();
+    let mut incomplete = Vec::new();
+    for workload in &dump.workloads {
+        let (report, complete) = judge(workload, &inventory, &policy, now);
+        incomplete.extend((!complete).then_some(report.identity));
+        reports.push(report);
+    }
+    reports.extend(absent.iter().map(|filter| {
+        let (kind, name) = (&filter.kind.resource.kind, filter.name.unwrap_or_default());
+        Report::not_found(
+            Identity { namespace: options.only_namespace(), kind, name },
+            "It is not in the input.",
+        )
+    }));
+
+    let outcome = report::publish(&reports, options)?;
+    let Some((first, others)) = incomplete.split_first() else { return Ok(outcome) };
+    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let input = files::describe(&options.files);
+    say(&format!(
+        "error: {input}: the pods of {first}{others} are not in the file, or their ReplicaSets are not. Save them with {HOW_TO_SAVE}"
+    ));
+    Ok(Outcome::BadInput)
+}
+
+/// The report, and whether the input is complete enough for it to mean anything.
+fn judge<'a>(
+    workload: &'a Workload,
+    inventory: &Inventory<'a>,
+    policy: &Policy,
+    now: Timestamp,
+) -> (Report<'a>, bool) {
+    let pods = inventory.members(workload, now);
+    let (held, counted) = (pods.len(), workload.reported_pods() as usize);
+    let mut report = Report::new(workload, inventory.judge(workload, policy, now, None), pods);
+    if workload.owns_pods() && workload.uid().is_empty() {
+        report.message = "This is a manifest, with no UID: no status and no pods are in the file. \
+                          To judge the live object, use `wait -f`."
+            .to_owned();
+    } else if held == 0 && counted > 0 && report.verdict.state() != State::Terminating {
+        // The pods exist, so the time since the workload was created is no sign of a stall.
+        report.verdict = inventory.judge(workload, policy, now, Some(now));
+        report.message = format!(
+            "Its status counts {counted} pods, but they or their ReplicaSets are not in the file. Use {HOW_TO_SAVE}."
+        );
+        return (report, false);
+    } else if held < counted && !report.verdict.is_open() {
+        report
+            .warnings
+            .push(format!("Its status counts {counted} pods, and the file holds only {held} of them."));
+    }
+    (report, true)
+}
+
+impl Dump {
+    fn decode(objects: &[Object], filters: &mut [Filter], options: &Common) -> Result<Self> {
+        let mut dump = Self::default();
+        let mut seen = HashSet::new();
+        for object in objects.iter().rev() {
+            let namespace = object.namespace();
+            if options.only_namespace().is_some_and(|wanted| namespace.is_some_and(|own| own != wanted)) {
+                continue;
+            }
+            // UIDs keep apart objects of one name that come from different clusters.
+            let mut is_new = |uid: &str| {
+                seen.insert((object.group(), object.kind(), namespace, object.name(), uid.to_owned()))
+            };
+            let (owned, known_new) = match (object.group(), object.kind()) {
+                ("", "Pod") => {
+                    let pod: Pod = object.decode()?;
+                    if !is_new(pod.owner_uid().unwrap_or_default()) {
+                        continue;
+                    }
+                    let owned = pod.owner_uid().is_some();
+                    dump.pods.push(pod);
+                    (owned, true)
+                }
+                ("apps", "ReplicaSet" | "ControllerRevision") => {
+                    let revision: Revision = object.decode()?;
+                    if !is_new(revision.uid()) {
+                        continue;
+                    }
+                    let owned = revision.owner_uid().is_some() || object.kind() == "ControllerRevision";
+                    dump.revisions.push(revision);
+                    (owned, true)
+                }
+                _ => (false, false),
+            };
+            let wanted =
+                if filters.is_empty() { !owned && has_readiness(object)? } else { matches(filters, object) };
+            if wanted && is_selected(object, options)? {
+                let workload: Workload = object.decode()?;
+                if known_new || is_new(workload.uid()) {
+                    dump.workloads.push(workload);
+                }
+            }
+        }
+        dump.workloads.reverse();
+        Ok(dump)
+    }
+}
+
+fn filters<'a>(options: &'a Common, objects: &[Object]) -> Result<Vec<Filter<'a>>> {
+    let types: BTreeSet<_> =
+        objects.iter().map(|object| (object.group(), object.api_version(), object.kind())).collect();
+    let mut kinds = Kind::built_in();
+    kinds.extend(types.into_iter().map(|(group, api_version, kind)| {
+        Kind::guessed(group, api_version.rsplit('/').next().unwrap_or_default(), kind)
+    }));
+    let filter = |Wanted { kind, name }| {
+        let kind = Kind::find(&kinds, kind).cloned().with_context(|| {
+            format!(
+                "unknown kind {kind:?}: it is not built in, and {} holds none",
+                files::describe(&options.files)
+            )
+        })?;
+        Ok(Filter { kind, name, matched: false })
+    };
+    Wanted::parse(&options.objects)?.into_iter().map(filter).collect()
+}
+
+fn matches(filters: &mut [Filter], object: &Object) -> bool {
+    let mut any = false;
+    for filter in filters {
+        if filter.kind.is(object.group(), object.kind())
+            && filter.name.is_none_or(|name| name == object.name())
+        {
+            (filter.matched, any) = (true, true);
+        }
+    }
+    any
+}
+
+fn is_selected(object: &Object, options: &Common) -> Result<bool> {
+    options
+        .selector
+        .as_ref()
+        .map_or(Ok(true), |selector| Ok(selector.matches(&files::metadata(object)?.labels)))
+}
+
+/// Whether a verdict on the object could say more than that it exists.
+fn has_readiness(object: &Object) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Reporting {
+        #[serde(default)]
+        status: Value,
+    }
+    if Kind::is_built_in(object.group(), object.kind()) {
+        return Ok(true);
+    }
+    let Reporting { status } = object.decode()?;
+    Ok(!status["conditions"][0].is_null() || !status["observedGeneration"].is_null())
+}
+
+fn why_empty(objects: &[Object], options: &Common) -> String {
+    const SHOWN_KINDS: usize = 8;
+    if objects.is_empty() {
+        return format!("no workload in it: it holds no object at all. Save some with {HOW_TO_SAVE}");
+    }
+    if !options.objects.is_empty() || options.selector.is_some() || options.only_namespace().is_some() {
+        return "no workload in it matches the given kinds, namespace and labels".to_owned();
+    }
+    let kinds: BTreeSet<_> = objects.iter().map(Object::kind).collect();
+    let more = if kinds.len() > SHOWN_KINDS { " and others" } else { "" };
+    let kinds = kinds.into_iter().take(SHOWN_KINDS).collect::<Vec<_>>().join(", ");
+    format!(
+        "no workload in it, only these kinds, with no status of their own to judge: {kinds}{more}. Save workloads with {HOW_TO_SAVE}"
+    )
+}

@@ -1,0 +1,8 @@
+//! The plugin as a user runs it: on saved files, and against a real control plane.
+
+mod live;
+mod observer;
+mod offline;
+mod rollouts;
+mod run;
+mod workloads;
