@@ -1,0 +1,228 @@
+//! The controller's side: the certificate's Secret, the Service and the registration.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use seaworthy::k8s_openapi::ByteString;
+use seaworthy::k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration as Mutating, ValidatingWebhookConfiguration as Validating,
+};
+use seaworthy::k8s_openapi::api::core::v1::{Secret, Service};
+use seaworthy::kube::api::ObjectMeta;
+use seaworthy::{Context, Controller, Result, Scope, Stop};
+use serde::Deserialize;
+use serde_json::{Value, from_value, json};
+
+use crate::Webhook;
+use crate::certificate::Rotation;
+
+/// An API server learns of a registration from a watch, and nothing tells when it has.
+const PROPAGATION: Duration = Duration::from_secs(2);
+
+/// Who provides a webhook's certificate, and tells the API server to trust it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Certificates(Source);
+
+#[derive(Clone, Debug)]
+enum Source {
+    Operator(Duration),
+    CertManager,
+    OpenShift,
+    Outside,
+}
+
+impl Certificates {
+    /// The operator, with certificates that last this long, but at least 30 seconds.
+    pub fn lasting(lifetime: Duration) -> Self {
+        Self(Source::Operator(lifetime.max(Duration::from_secs(30))))
+    }
+
+    /// cert-manager, from a Certificate that the user makes. It has the Service's name and fills the Secret.
+    pub fn cert_manager() -> Self {
+        Self(Source::CertManager)
+    }
+
+    /// OpenShift's service CA.
+    pub fn openshift() -> Self {
+        Self(Source::OpenShift)
+    }
+
+    /// Anything else that writes the Secret's `tls.crt` and `tls.key`, and the registration's `caBundle`.
+    pub fn outside() -> Self {
+        Self(Source::Outside)
+    }
+}
+
+/// The operator, with certificates that last a year.
+impl Default for Certificates {
+    fn default() -> Self {
+        Self::lasting(Duration::from_hours(365 * 24))
+    }
+}
+
+/// A webhook whose Service and certificate are in place, from [`Webhook::provision`].
+#[derive(Debug)]
+#[must_use = "the API server calls the webhook only once it is registered"]
+pub struct Endpoint {
+    webhook: Webhook,
+    source: Source,
+    /// `None` where another injects it.
+    bundle: Option<ByteString>,
+    registered: Option<Registered>,
+}
+
+#[derive(Debug)]
+struct Registered {
+    uid: String,
+    bundle: Vec<u8>,
+    is_active: bool,
+}
+
+impl Webhook {
+    /// Declares the Secret, the Service and the registration as children of `controller`, each by its name.
+    ///
+    /// Call it after the other declarations, so that ordered deletion takes the registration first.
+    pub fn owned_by(&self, controller: Controller) -> Controller {
+        let controller = controller
+            .owns_within::<Secret>(Scope::own_namespace().named(&self.secret))
+            .owns_within::<Service>(Scope::own_namespace().named(&self.service));
+        let scope = Scope::all().named(&self.name);
+        if self.mutates {
+            controller.owns_within::<Mutating>(scope)
+        } else {
+            controller.owns_within::<Validating>(scope)
+        }
+    }
+
+    /// Applies the certificate and the Service. Call it before applying the pods that serve.
+    ///
+    /// A registration that exists is kept and brought up to date here, since a closed gate must neither let
+    /// objects slip past the webhook nor hold up the certificate that its pods are waiting for.
+    pub async fn provision(&self, cx: &mut Context, Certificates(source): &Certificates) -> Result<Endpoint> {
+        let registered = self.registered(cx)?;
+        let bundle = match source {
+            Source::Operator(lifetime) => Some(self.rotate(cx, registered.as_ref(), *lifetime).await?),
+            _ => {
+                self.discard_issued(cx).await?;
+                None
+            }
+        };
+        let request = ("service.beta.openshift.io/serving-cert-secret-name", self.secret.as_str());
+        let metadata = self.metadata(&self.service, matches!(source, Source::OpenShift).then_some(request));
+        let mut service: Service = from_value(json!({"metadata": metadata, "spec": self.service_spec()}))?;
+        service.metadata.namespace = Some(cx.namespace().to_owned());
+        cx.apply(service).await?;
+
+        let endpoint = Endpoint { webhook: self.clone(), source: source.clone(), bundle, registered };
+        if endpoint.registered.is_some() {
+            endpoint.apply(cx).await?;
+        }
+        Ok(endpoint)
+    }
+
+    /// Deletes the registration, and gives the API servers time to notice. Call it before the last pod goes.
+    pub async fn unregister(&self, cx: &mut Context) -> Result {
+        let Some(Registered { uid, .. }) = self.registered(cx)? else { return Ok(()) };
+        if self.mutates {
+            cx.delete::<Mutating>(&self.name, &uid).await?;
+        } else {
+            cx.delete::<Validating>(&self.name, &uid).await?;
+        }
+        tokio::time::sleep(PROPAGATION).await;
+        Ok(())
+    }
+
+    async fn rotate(
+        &self,
+        cx: &mut Context,
+        registered: Option<&Registered>,
+        lifetime: Duration,
+    ) -> Result<ByteString> {
+        let stored = cx.get::<Secret>((cx.namespace(), &self.secret))?.unwrap_or_default();
+        let (now, trusted) = (Timestamp::now(), registered.map(|registered| &registered.bundle[..]));
+        let data = stored.data.clone().unwrap_or_default();
+        let rotation = Rotation::advance(&data, trusted, &self.host(cx.namespace()), lifetime, now)?;
+        let metadata = ObjectMeta {
+            namespace: Some(cx.namespace().to_owned()),
+            // Two operators at once then agree on one certificate.
+            resource_version: stored.metadata.resource_version.clone(),
+            ..from_value(self.metadata(&self.secret, None))?
+        };
+        cx.apply(Secret { metadata, data: Some(rotation.data()), ..Secret::default() }).await?;
+        if let Some(at) = rotation.next_step() {
+            cx.requeue_after(at.duration_since(now).try_into().unwrap_or_default());
+        }
+        Ok(rotation.bundle())
+    }
+
+    /// Makes way for an outside Secret. Pruning would wait for the gate, which may be waiting for that Secret.
+    async fn discard_issued(&self, cx: &mut Context) -> Result {
+        let key = (cx.namespace(), self.secret.as_str());
+        if let Some(uid) = cx.get::<Secret>(key)?.and_then(|issued| issued.metadata.uid.clone()) {
+            cx.delete::<Secret>(key, &uid).await?;
+        }
+        Ok(())
+    }
+
+    fn registered(&self, cx: &Context) -> Result<Option<Registered>> {
+        let found = if self.mutates {
+            json!(cx.get::<Mutating>(&self.name)?)
+        } else {
+            json!(cx.get::<Validating>(&self.name)?)
+        };
+        let Some(uid) = found["metadata"]["uid"].as_str() else { return Ok(None) };
+        let hook = found["webhooks"].as_array().into_iter().flatten().find(|hook| hook["name"] == self.name);
+        let hook = hook.unwrap_or(&Value::Null);
+        let bundle =
+            Option::<ByteString>::deserialize(&hook["clientConfig"]["caBundle"])?.unwrap_or_default().0;
+        Ok(Some(Registered { uid: uid.to_owned(), bundle, is_active: hook["rules"].is_array() }))
+    }
+}
+
+impl Endpoint {
+    /// Has the API server call the webhook. Put it behind a [`Gate::serving`](seaworthy::Gate::serving).
+    ///
+    /// With outside certificates, the registration matches nothing and the pass waits until a bundle has been
+    /// injected, since every request would be refused.
+    pub async fn register(self, cx: &mut Context) -> Result {
+        if self.registered.is_none() {
+            self.apply(cx).await?;
+        }
+        if self.is_trusted() {
+            return Ok(());
+        }
+        let name = &self.webhook.name;
+        Err(Stop::waiting(
+            "CABundleMissing",
+            format_args!("waiting for a CA bundle to be injected into {name}"),
+        ))
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.bundle.is_some()
+            || self.registered.as_ref().is_some_and(|registered| !registered.bundle.is_empty())
+    }
+
+    async fn apply(&self, cx: &mut Context) -> Result {
+        let webhook = &self.webhook;
+        let certificate = format!("{}/{}", cx.namespace(), webhook.service);
+        let injection = match self.source {
+            Source::CertManager => Some(("cert-manager.io/inject-ca-from", certificate.as_str())),
+            Source::OpenShift => Some(("service.beta.openshift.io/inject-cabundle", "true")),
+            Source::Operator(_) | Source::Outside => None,
+        };
+        let hook = webhook.hook(cx.namespace(), self.bundle.as_ref(), self.is_trusted());
+        let object = json!({"metadata": webhook.metadata(&webhook.name, injection), "webhooks": [hook]});
+        if webhook.mutates {
+            cx.apply::<Mutating>(from_value(object)?).await?;
+        } else {
+            cx.apply::<Validating>(from_value(object)?).await?;
+        }
+        // Whoever waits for the owner to be ready can then rely on the webhook being called.
+        if self.is_trusted() && !self.registered.as_ref().is_some_and(|registered| registered.is_active) {
+            tokio::time::sleep(PROPAGATION).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! One HTTP request: reads a bounded body, calls the handler, and answers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Response, StatusCode};
+use tokio::time::timeout;
+
+use super::Server;
+use crate::{Denial, Request};
+
+/// A body of up to this size is read even while large ones fill the shared buffer.
+const SMALL_BODY_BYTES: usize = 128 << 10;
+
+type Refusal = (StatusCode, String);
+
+pub(super) async fn answer(server: &Server, request: hyper::Request<Incoming>) -> Response<String> {
+    let (status, content_type, body) = match review(server, request).await {
+        Ok(review) => (StatusCode::OK, "application/json", review),
+        Err((status, reason)) => {
+            tracing::debug!(%status, reason, "refused a request");
+            (status, "text/plain; charset=utf-8", reason + "\n")
+        }
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    // While draining, this moves the API server's pooled connections to other replicas.
+    if status != StatusCode::OK || server.draining.is_cancelled() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn review(server: &Server, request: hyper::Request<Incoming>) -> Result<String, Refusal> {
+    if request.method() != Method::POST {
+        return Err((StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview".to_owned()));
+    }
+    let step = server.limits.step;
+    let body = timeout(step, read(server, request.into_body())).await.map_err(|_| {
+        (StatusCode::REQUEST_TIMEOUT, format!("the request's body took more than {step:?}"))
+    })??;
+    let request = Request::from_review(&body).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+    let verdict = catch_unwind(AssertUnwindSafe(|| (server.handler)(&request)))
+        .unwrap_or_else(|_| Err(Denial::with_code(500, "the webhook panicked on this request; see its log")));
+    Ok(request.answer(verdict).to_string())
+}
+
+async fn read(server: &Server, mut body: Incoming) -> Result<Vec<u8>, Refusal> {
+    let limit = server.limits.body_bytes;
+    let too_large =
+        || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::new();
+    let reserve = |count: usize| {
+        let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".to_owned());
+        server.buffers.try_acquire_many(count as u32).map_err(busy)
+    };
+    let mut reserved = reserve(0)?;
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        let Some(data) = frame.data_ref() else { continue };
+        bytes.extend_from_slice(data);
+        if bytes.len() > limit {
+            return Err(too_large());
+        }
+        if bytes.len() > SMALL_BODY_BYTES {
+            reserved.merge(reserve(data.len())?);
+        }
+    }
+    Ok(bytes)
+}
