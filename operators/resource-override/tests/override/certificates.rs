@@ -1,0 +1,114 @@
+//! Certificates are replaced under running replicas, or left to another issuer.
+
+use std::time::Duration;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use seaworthy::k8s_openapi::ByteString;
+use seaworthy::k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use seaworthy::kube::ResourceExt;
+use seaworthy::kube::api::{DeleteParams, Patch, PatchParams};
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::site::*;
+use crate::traffic::Traffic;
+
+/// A CA, and the `stringData` of a Secret with a certificate from it that expires in `year`.
+fn issue(year: i32) -> Result<(String, Value)> {
+    let mut ca = CertificateParams::default();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, "another issuer");
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+    let mut leaf = CertificateParams::new([format!("{OPERAND}.{HOME}.svc")])?;
+    leaf.not_after = rcgen::date_time_ymd(year, 1, 1);
+    let key = KeyPair::generate()?;
+    Ok((ca.pem(), json!({"tls.crt": leaf.signed_by(&key, &ca)?.pem(), "tls.key": key.serialize_pem()})))
+}
+
+/// Waits until each replica has loaded at least `count` certificates, without a restart.
+async fn loaded(site: &Site, replicas: &[Pod], count: usize) -> Result {
+    for pod in replicas {
+        let look = async || {
+            let log = site.logs(HOME, &pod.name_any()).await.map_err(|error| error.to_string())?;
+            assert_eq!(log.matches("started").count(), 1, "{log}");
+            if log.matches("serving a new certificate").count() >= count { Ok(()) } else { Err(log) }
+        };
+        site.wait_until(&format!("certificate number {count}"), look).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn rotation_and_healing_refuse_no_pod() -> Result {
+    let site = Site::serving().await?;
+    let (secrets, replicas) = (site.api::<Secret>(HOME), site.pods(WEBHOOK_PODS).await?);
+    let traffic = Traffic::start(&site, Duration::ZERO);
+    // A pooled connection would hide a certificate that is not trusted. Any change to the client's settings
+    // makes the API server connect anew, and one more CA in the bundle is such a change.
+    let reconnect = async || {
+        let mut registration = site.registrations().get(REGISTRATION).await?;
+        let bundle = registration.webhooks.as_mut().unwrap()[0].client_config.ca_bundle.as_mut().unwrap();
+        bundle.0.extend(issue(4000)?.0.bytes());
+        site.registrations().replace(REGISTRATION, &Default::default(), &registration).await?;
+        Result::Ok(())
+    };
+
+    secrets.delete(SECRET, &DeleteParams::default()).await?;
+    loaded(&site, &replicas, 2).await?;
+    reconnect().await?;
+    traffic.assert_unharmed_by(&site, "a deleted Secret").await?;
+
+    for (count, what, data) in
+        [(3, "a corrupt Secret", json!({"tls.key": "garbage"})), (4, "an expired Secret", issue(2001)?.1)]
+    {
+        secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(json!({"stringData": data}))).await?;
+        loaded(&site, &replicas, count).await?;
+        reconnect().await?;
+        traffic.assert_unharmed_by(&site, what).await?;
+    }
+
+    site.change(json!({"servingCertificate": {"lifetimeSeconds": 30}})).await?;
+    loaded(&site, &replicas, 5).await?;
+    site.change(json!({"servingCertificate": null})).await?;
+    reconnect().await?;
+    traffic.assert_unharmed_by(&site, "a renewal of the certificate and the CA").await
+}
+
+#[tokio::test]
+async fn an_outside_secret_and_an_injected_bundle_are_used_and_left_alone() -> Result {
+    let site = Site::start().await?;
+    let mut spec = percent(50);
+    spec["servingCertificate"] = json!({"source": "OpenShift"});
+    site.apply_object(&resource("cluster", spec)).await?;
+    let asks = |it: &Service| {
+        it.annotations()
+            .get("service.beta.openshift.io/serving-cert-secret-name")
+            .is_some_and(|name| name == SECRET)
+    };
+    site.wait_for(&site.api(HOME), OPERAND, "to ask for a certificate", asks).await?;
+
+    let (ca, data) = issue(4000)?;
+    let metadata = json!({"name": SECRET, "namespace": HOME});
+    site.apply_object(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+    )
+    .await?;
+    let lacks_bundle = |it: &_| condition(it, "Ready")["reason"] == "CABundleMissing";
+    site.wait_for(&site.resources, "cluster", "to wait for a bundle", lacks_bundle).await?;
+    assert_eq!(memory_request(&site.api(SHOP)).await?, "1000Mi");
+
+    let hook = json!({"name": REGISTRATION, "clientConfig": {"caBundle": ByteString(ca.into_bytes())}});
+    let patch = Patch::Strategic(json!({"webhooks": [hook]}));
+    let registration = site.registrations().patch(REGISTRATION, &PatchParams::default(), &patch).await?;
+    assert_eq!(registration.annotations()["service.beta.openshift.io/inject-cabundle"], "true");
+    site.settled(2).await?;
+    assert_eq!(memory_request(&site.api(SHOP)).await?, "500Mi");
+
+    site.change(json!({"servingCertificate": {"source": "CertManager"}})).await?;
+    site.settled(2).await?;
+    let registration = site.registrations().get(REGISTRATION).await?;
+    assert_eq!(registration.annotations()["cert-manager.io/inject-ca-from"], format!("{HOME}/{OPERAND}"));
+    assert_eq!(memory_request(&site.api(SHOP)).await?, "500Mi");
+    assert!(site.writes_by(OPERATOR).await?.iter().all(|write| write.resource != "secrets"));
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Drift, the loss of every replica, scaling to zero and deletion.
+
+use std::time::Duration;
+
+use seaworthy::k8s_openapi::api::apps::v1::Deployment;
+use seaworthy::k8s_openapi::api::core::v1::{Namespace, Pod, Secret, Service};
+use seaworthy::k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use seaworthy::kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use seaworthy_testkit::{Fault, Target};
+use serde_json::json;
+
+use crate::Result;
+use crate::site::*;
+use crate::traffic::Traffic;
+
+#[tokio::test]
+async fn it_repairs_drift_and_recovers_from_losing_every_replica() -> Result {
+    let site = Site::serving().await?;
+    for name in [HOME, "kube-system"] {
+        let label = Patch::Merge(json!({"metadata": {"labels": {OPT_IN: "true"}}}));
+        let namespaces = site.all::<Namespace>();
+        namespaces.patch(name, &PatchParams::default(), &label).await?;
+    }
+
+    let (deployments, params) = (site.api::<Deployment>(HOME), PatchParams::default());
+    deployments.patch(OPERAND, &params, &Patch::Merge(json!({"spec": {"replicas": 3}}))).await?;
+    site.wait_for(&deployments, OPERAND, "to be scaled back", |it| json!(it)["spec"]["replicas"] == 2)
+        .await?;
+    let lenient = json!({"webhooks": [{"name": REGISTRATION, "failurePolicy": "Ignore"}]});
+    site.registrations().patch(REGISTRATION, &params, &Patch::Strategic(lenient)).await?;
+    let fails_closed = |it: &_| json!(it)["webhooks"][0]["failurePolicy"] == "Fail";
+    site.wait_for(&site.registrations(), REGISTRATION, "to fail closed", fails_closed).await?;
+    site.registrations().delete(REGISTRATION, &DeleteParams::default()).await?;
+    site.wait_for(&site.registrations(), REGISTRATION, "to be back", fails_closed).await?;
+    site.settled(2).await?;
+
+    // With the Secret gone too, new replicas can only start if the rotation goes on behind the closed gate.
+    site.inject(Target::image(OPERATOR), Fault::Unready);
+    site.api::<Service>(HOME).delete(OPERAND, &DeleteParams::default()).await?;
+    let at_once = DeleteParams::default().grace_period(0);
+    site.api::<Pod>(HOME).delete_collection(&at_once, &ListParams::default().labels(WEBHOOK_PODS)).await?;
+    site.api::<Secret>(HOME).delete(SECRET, &DeleteParams::default()).await?;
+    site.condition("Available", "False").await?;
+    let fails = async || memory_request(&site.api(SHOP)).await.err().ok_or("a pod was let in".to_owned());
+    assert!(
+        site.wait_until("pods to be refused", fails).await?.to_string().contains("failed calling webhook")
+    );
+    for exempt in [HOME, "kube-system"] {
+        assert_eq!(memory_request(&site.api(exempt)).await?, "1000Mi");
+    }
+
+    site.heal(Target::image(OPERATOR));
+    site.settled(2).await?;
+    site.requests_become(SHOP, "500Mi").await?;
+    assert_eq!(memory_request(&site.api("kube-system")).await?, "1000Mi");
+    Ok(())
+}
+
+#[tokio::test]
+async fn scaling_to_zero_and_deletion_refuse_no_pod_and_leave_nothing() -> Result {
+    let site = Site::serving().await?;
+    let traffic = Traffic::start(&site, Duration::ZERO);
+    let no_replica =
+        async || site.wait_for_list(&site.api(HOME), WEBHOOK_PODS, "to go", <[Pod]>::is_empty).await;
+
+    site.change_deployment(json!({"replicas": 0})).await?;
+    assert_eq!(site.condition("Available", "False").await?["reason"], "ScaledToZero");
+    assert!(site.registrations().get_opt(REGISTRATION).await?.is_none());
+    no_replica().await?;
+    site.change_deployment(json!({"replicas": null})).await?;
+    site.settled(2).await?;
+    assert_eq!(memory_request(&site.api(SHOP)).await?, "500Mi");
+
+    site.resources.delete("cluster", &DeleteParams::default()).await?;
+    site.wait_gone(&site.resources, "cluster").await?;
+    assert!(site.registrations().get_opt(REGISTRATION).await?.is_none());
+    assert!(site.api::<Service>(HOME).get_opt(OPERAND).await?.is_none());
+    assert!(site.api::<Secret>(HOME).get_opt(SECRET).await?.is_none());
+    assert!(site.api::<Deployment>(HOME).get_opt(OPERAND).await?.is_none());
+    assert!(site.api::<PodDisruptionBudget>(HOME).get_opt(OPERAND).await?.is_none());
+    no_replica().await?;
+    assert_eq!(traffic.take(&site).await?.refused.first(), None);
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The `preview` command, run as a user runs it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const SHOP: &str = include_str!("shop.yaml");
+const HALF: &str = "--memory-request-to-limit-percent=50";
+
+/// Standard output, or standard error if the input is refused.
+fn preview(input: &str, args: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(crate::BINARY);
+    command
+        .args(["preview", "-f", "-"])
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    match output.status.code() {
+        Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
+        Some(2) => Err(String::from_utf8(output.stderr).unwrap()),
+        _ => panic!("{output:?}"),
+    }
+}
+
+fn report(input: &str, flag: &str) -> Value {
+    serde_json::from_str(&preview(input, &[flag, "-o", "json"]).unwrap()).unwrap()
+}
+
+#[test]
+fn shows_each_container_and_what_is_freed() {
+    let table = preview(SHOP, &[]).unwrap();
+    assert_eq!(table, include_str!("shop.txt"));
+    assert!(include_str!("../../../../docs/override.md").contains(&table), "the manual shows another output");
+}
+
+#[test]
+fn a_flag_replaces_the_clusters_percent() {
+    let report = report(SHOP, "--memory-request-to-limit-percent=25");
+    assert_eq!(report["containers"][0]["memoryRequest"], json!({"before": "512Mi", "after": "128Mi"}));
+    assert_eq!(report["memory"], json!({"before": "6016Mi", "after": "4576Mi", "freed": "1440Mi"}));
+}
+
+#[test]
+fn each_running_pod_of_a_dump_counts_once() {
+    let spec = json!({"containers": [{"name": "c", "resources": {"limits": {"memory": "1Gi"}}}]});
+    let pod = |metadata, phase| json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": phase}});
+    let owned = json!({"name": "web-1-a", "labels": {"pod-template-hash": "1"}, "ownerReferences": [{"kind": "ReplicaSet", "name": "web-1"}]});
+    let job = json!({"parallelism": 9, "completions": 2, "template": {"spec": spec}});
+    let items = [
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"template": {"spec": spec}}}),
+        json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}, "spec": {"jobTemplate": {"spec": job}}}),
+        pod(owned.clone(), "Running"),
+        pod(owned, "Running"),
+        pod(json!({"name": "done"}), "Succeeded"),
+        pod(json!({"name": "dns", "namespace": "kube-system"}), "Running"),
+    ];
+    let report = report(&json!({"kind": "List", "items": items}).to_string(), HALF);
+    assert_eq!(
+        json!([report["pods"], report["exemptPods"], report["memory"]["freed"]]),
+        json!([3, 1, "1536Mi"])
+    );
+}
+
+#[test]
+fn bad_input_is_refused_with_its_place_and_cause() {
+    for (from, to, expected) in [
+        (
+            "512Mi",
+            "512MB",
+            "standard input:27: Deployment shop/web: spec.template.spec.containers[0].resources.limits.memory: \"512MB\" is not a quantity",
+        ),
+        ("512Mi", "-1", "container app: memory is negative"),
+        ("Percent: 50", "Percent: 150", "memoryRequestToLimitPercent is 150, but must be from 1 to 100"),
+        ("limitCPU", "limitCpu", "spec.podResourceOverride.spec.limitCpuToMemoryPercent: unknown field"),
+        ("{name: cluster}", "{name: other}", "metadata.name: must be cluster"),
+        ("matchLabels: {app: db}", "matchLabels: {app: a b}", "is not a valid label value"),
+        ("Override\n", "Other\n", "no percents to preview"),
+    ] {
+        let error = preview(&SHOP.replace(from, to), &[]).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert!(preview("", &[HALF]).unwrap_err().contains("no running pods"));
+}
+
+#[test]
+fn names_cannot_control_the_terminal() {
+    assert!(!preview(&SHOP.replace("name: web", r#"name: "\e[2J""#), &[]).unwrap().contains('\u{1b}'));
+}
