@@ -33,7 +33,6 @@ fn later_deploys_update_the_cluster_and_down_removes_it() {
     assert!(second[0] == first[0] && second[1] != first[1], "only the changed operator rolls: {second:?}");
     assert_eq!(project.kubectl("get nodes -o name").len(), 2);
 
-    project.append("webapp", "# a new version");
     project.append("seaworthy-override", "echo no manifests today >&2; exit 1");
     let error = project.deploy(&[]).unwrap_err();
     assert!(
@@ -42,6 +41,11 @@ fn later_deploys_update_the_cluster_and_down_removes_it() {
     );
     assert_eq!(project.kubectl(PODS), second, "a failed update leaves the cluster running");
     project.restore("seaworthy-override");
+
+    project.signal("kube-scheduler ", Signal::KILL);
+    project.kubectl("run lonely --image=lonely");
+    project.kubectl("wait --for=condition=Ready --timeout=2m pod/lonely");
+    project.kubectl("delete pod lonely");
 
     project.append("xtask", "another build");
     assert!(project.deploy(&[]).unwrap().contains("restarted"));

@@ -10,6 +10,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use reqwest::Client;
 
 use crate::{
     error::{Error, IoContext, Result, with_causes},
@@ -77,8 +78,12 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
     let _lock = lock(&dir.join(".lock")).await?;
     let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(cache));
     let base = channel.platform_url(Subdir::Linux64);
+    let patience = Duration::from_secs(60);
+    let client = tls::http_client().connect_timeout(patience).read_timeout(patience).build();
+    let client = client
+        .map_err(|error| Error::Binaries(format!("cannot download ({}): {advice}", with_causes(&error))))?;
     for package in PACKAGES.iter().filter(|package| package.missing_from(&dir).is_some()) {
-        let fetched = package.fetch(base.as_str(), &dir).await;
+        let fetched = package.fetch(&client, base.as_str(), &dir).await;
         fetched.map_err(|error| Error::Binaries(format!("{error}\nTry again, or {advice}")))?;
     }
     Ok(dir)
@@ -101,7 +106,7 @@ impl Package {
     }
 
     /// A program appears in `dir` whole and verified, or not at all.
-    async fn fetch(&self, base: &str, dir: &Path) -> Result {
+    async fn fetch(&self, client: &Client, base: &str, dir: &Path) -> Result {
         let partial = dir.join(".partial");
         folder::remove(&partial)?;
         folder::private_dir(&partial)?;
@@ -109,7 +114,7 @@ impl Package {
         let failed = |cause: String| Error::Binaries(format!("cannot fetch {url}: {cause}"));
 
         for attempt in 1..=ATTEMPTS {
-            match self.download(&url, &archive).await {
+            match self.download(client, &url, &archive).await {
                 Ok(()) => break,
                 Err(error) if attempt == ATTEMPTS => return Err(failed(with_causes(&*error))),
                 Err(_) => tokio::time::sleep(Duration::from_secs(attempt.into())).await,
@@ -133,9 +138,12 @@ impl Package {
         folder::remove(&partial)
     }
 
-    async fn download(&self, url: &str, to: &Path) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let patience = Duration::from_secs(60);
-        let client = tls::http_client().connect_timeout(patience).read_timeout(patience).build()?;
+    async fn download(
+        &self,
+        client: &Client,
+        url: &str,
+        to: &Path,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let mut response = client.get(url).send().await?.error_for_status()?;
         if !std::io::stderr().is_terminal() {
             eprintln!("Fetching {}", self.file);
@@ -171,7 +179,8 @@ mod tests {
             stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nother").await.unwrap();
         });
         let dir = tempfile::tempdir().unwrap();
-        let error = PACKAGES[1].fetch(&base, dir.path()).await.unwrap_err().to_string();
+        let client = tls::http_client().no_proxy().build().unwrap();
+        let error = PACKAGES[1].fetch(&client, &base, dir.path()).await.unwrap_err().to_string();
         assert!(error.contains("SHA-256") && error.contains("kubernetes-client"), "{error}");
         assert_eq!(PACKAGES[1].missing_from(dir.path()), Some("kubectl"));
     }

@@ -46,7 +46,7 @@ struct Server {
     name: &'static str,
     command: Command,
     process: Process,
-    started: Instant,
+    revived: Option<Instant>,
 }
 
 impl ControlPlane {
@@ -56,9 +56,7 @@ impl ControlPlane {
         let network = match folder.kept_slot()? {
             Some(slot) => Network::claim(slot).ok_or_else(|| {
                 let path = folder.path().display();
-                Error::Invalid(format!(
-                    "the stopped cluster in {path} cannot resume, as its port is in use: remove it, or use another folder"
-                ))
+                Error::Invalid(format!("the stopped cluster in {path} cannot resume, as its port is in use"))
             })?,
             None => {
                 let network = Network::claim_any()?;
@@ -94,17 +92,19 @@ impl ControlPlane {
             .try_for_each(|server| server.process.check(&self.folder.log(server.name)))
     }
 
-    /// Starts again each server that has ended, unless it ended right after its start.
+    /// Starts again each server that has ended, unless it ended right after its last revival.
     pub(crate) fn revive(&self) -> Result {
         for server in self.running.lock().iter_mut() {
             let log = self.folder.log(server.name);
             match server.process.check(&log) {
                 Ok(()) => {}
-                Err(error) if server.started.elapsed() < Duration::from_secs(3) => return Err(error),
+                Err(error) if server.revived.is_some_and(|at| at.elapsed() < Duration::from_secs(3)) => {
+                    return Err(error);
+                }
                 Err(error) => {
                     tracing::warn!("{error}");
-                    (server.process, server.started) =
-                        (Process::spawn_logged(&mut server.command, &log)?, Instant::now());
+                    (server.process, server.revived) =
+                        (Process::spawn_logged(&mut server.command, &log)?, Some(Instant::now()));
                 }
             }
         }
@@ -222,7 +222,7 @@ impl ControlPlane {
             // A proxy setting would send webhook calls off the machine, and ETCD_* would change etcd.
             command.args(args).env_clear().current_dir(self.folder.state(""));
             let process = Process::spawn_logged(&mut command, &self.folder.log(name))?;
-            running.push(Server { name, command, process, started: Instant::now() });
+            running.push(Server { name, command, process, revived: None });
         }
         Ok(())
     }

@@ -95,7 +95,12 @@ impl Session {
                 if running {
                     self.launch(&program, arguments, true).await?;
                 }
-                return Err(error);
+                return Err(match start {
+                    Start::Resumed => {
+                        Error::Invalid(format!("{error}\nTo start afresh, remove the cluster first."))
+                    }
+                    _ => error,
+                });
             }
             fs::rename(&next, &program).cannot("write", &program)?;
         }

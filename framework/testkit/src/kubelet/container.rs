@@ -11,6 +11,9 @@ use crate::Fault;
 
 /// A staged crash loop shows this many restarts at once and then stays as it is, to cost no further write.
 const STAGED_RESTARTS: i32 = 3;
+/// The exit codes after SIGKILL and SIGTERM.
+const KILLED: i32 = 137;
+pub(super) const TERMINATED: i32 = 143;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum State {
@@ -127,11 +130,19 @@ impl Run {
         }
     }
 
+    /// Makes the container wait. If it was running, it has been killed.
+    pub(super) fn hold(&mut self, state: State) {
+        if self.is_running() {
+            self.exit(KILLED, Restart::Always);
+        }
+        self.state = state;
+    }
+
     /// Moves a container that has no process to the state that `fault` asks for.
     pub(super) fn simulate(&mut self, role: Role, restart: Restart, fault: Option<Fault>) {
         match fault {
-            Some(Fault::PullFailure) => self.state = State::PullFailure,
-            Some(Fault::Creating) => self.state = State::Creating,
+            Some(Fault::PullFailure) => self.hold(State::PullFailure),
+            Some(Fault::Creating) => self.hold(State::Creating),
             Some(fault @ (Fault::Crash | Fault::Complete)) => {
                 let code = i32::from(fault == Fault::Crash);
                 if self.state != State::BackOff

@@ -8,8 +8,8 @@ use tokio::sync::Notify;
 
 use super::{
     Shared,
-    container::{Restart, Role, Run, State, in_order},
-    hosted::{Hosted, Launch},
+    container::{Restart, Role, Run, State, TERMINATED, in_order},
+    hosted::{Hosted, Launch, seconds},
     node::Mode,
     objects::{Followed, Outcome, latest, uid},
     status::{Report, condition},
@@ -157,13 +157,14 @@ impl Worker {
             let of_pod = if role == Role::Main { faults.of_pod(pod) } else { Ok(None) };
             if slot.image != container.image {
                 (slot.image, slot.process) = (container.image.clone(), None);
-                if slot.run.is_running() {
-                    slot.run.exit(0, Restart::Always);
-                }
+                slot.run.hold(State::Creating);
             }
             match of_pod.map(|fault| fault.or_else(|| faults.of_image(image))) {
                 _ if slot.run.exit_code().is_some() => slot.process = None,
-                Err(message) => (slot.process, slot.run.state) = (None, State::Misconfigured(message)),
+                Err(message) => {
+                    slot.process = None;
+                    slot.run.hold(State::Misconfigured(message));
+                }
                 Ok(fault) => {
                     let runs = matches!(fault, None | Some(Fault::Unready));
                     match runs.then(|| images::resolve(&self.shared.folder, image)).flatten() {
@@ -172,10 +173,8 @@ impl Worker {
                             slot.run.simulate(role, restart, fault);
                         }
                         Some(program) if slot.process.is_none() => {
-                            if slot.run.is_running() {
-                                // Its process ended with an earlier kubelet.
-                                slot.run.exit(137, Restart::Always);
-                            }
+                            // If it seems to run, its process ended with an earlier kubelet.
+                            slot.run.hold(State::Creating);
                             let (pod, container) = (pod.clone(), container.clone());
                             let launch = Launch { pod, container, program, restart, address: self.address };
                             let process =
@@ -199,17 +198,15 @@ impl Worker {
     }
 
     fn stop_containers(&mut self, pod: &Pod) {
-        let seconds = pod.metadata.deletion_grace_period_seconds;
-        let seconds = seconds.or(pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds));
+        let grace = pod.metadata.deletion_grace_period_seconds;
+        let grace = grace.or(pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds));
         for slot in &mut self.slots {
             match &slot.process {
-                Some(process) if slot.run.is_running() => {
-                    process.stop(super::hosted::seconds(seconds.unwrap_or(30)))
-                }
+                Some(process) if slot.run.is_running() => process.stop(seconds(grace.unwrap_or(30))),
                 _ => {
                     slot.process = None;
                     if slot.run.exit_code().is_none() {
-                        slot.run.exit(143, Restart::Never);
+                        slot.run.exit(TERMINATED, Restart::Never);
                     }
                 }
             }

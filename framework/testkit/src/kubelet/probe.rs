@@ -134,3 +134,45 @@ pub(super) fn port(container: &Container, port: &IntOrString) -> Option<u16> {
     };
     number.try_into().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+    use serde_json::json;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_https_probe_accepts_any_certificate_and_dials_only_the_pod() {
+        let made = rcgen::generate_simple_self_signed(["example.com".to_owned()]).unwrap();
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let config =
+            ServerConfig::builder_with_provider(crate::tls::provider()).with_safe_default_protocol_versions();
+        let config =
+            config.unwrap().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key.into());
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+        let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let get =
+            json!({"scheme": "HTTPS", "host": "127.0.0.2", "port": listener.local_addr().unwrap().port()});
+        let probe = serde_json::from_value(json!({"httpGet": get, "timeoutSeconds": 60})).unwrap();
+        let prober = Prober {
+            client: &client().unwrap(),
+            container: &Container::default(),
+            address: Ipv4Addr::LOCALHOST,
+        };
+
+        for (status, healthy) in [(200, true), (302, true), (503, false)] {
+            let answer = async {
+                let mut stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+                assert!(stream.read(&mut [0; 1024]).await.unwrap() > 0);
+                let reply = format!("HTTP/1.1 {status} \r\nlocation: /other\r\ncontent-length: 0\r\n\r\n");
+                stream.write_all(reply.as_bytes()).await.unwrap();
+                stream
+            };
+            assert_eq!(tokio::join!(prober.passes(&probe), answer).0, healthy, "{status}");
+        }
+    }
+}

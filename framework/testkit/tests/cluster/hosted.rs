@@ -12,7 +12,7 @@ use std::{
 use futures::AsyncReadExt;
 use seaworthy_testkit::{
     Cluster, Fault, Result, Target,
-    k8s_openapi::api::core::v1::{Pod, Service},
+    k8s_openapi::api::core::v1::{Node, Pod, Service},
     kube::api::{DeleteParams, LogParams},
 };
 use serde_json::{Value, json};
@@ -32,6 +32,8 @@ async fn registered_images_run_as_processes() -> Result {
         host.is_reached_through_a_service(),
         install_reports_a_crashing_operator_with_its_log(&cluster),
     )?;
+
+    only_the_api_server_reads_logs(&cluster).await?;
 
     let dir = cluster.dir().to_owned();
     assert!(processes(&dir).iter().any(|line| line.contains("pod_program")));
@@ -224,5 +226,21 @@ async fn install_reports_a_crashing_operator_with_its_log(cluster: &Cluster) -> 
         error.contains("keeps crashing") && error.contains("main.log") && error.contains("out of luck"),
         "{error}"
     );
+    Ok(())
+}
+
+async fn only_the_api_server_reads_logs(cluster: &Cluster) -> Result {
+    let status = json!(cluster.all::<Node>().get("node-1").await?.status);
+    let (address, port) = (
+        status["addresses"][0]["address"].as_str().unwrap(),
+        &status["daemonEndpoints"]["kubeletEndpoint"]["Port"],
+    );
+    let stranger =
+        reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
+    stranger
+        .get(format!("https://{address}:{port}/containerLogs/default/env/main"))
+        .send()
+        .await
+        .unwrap_err();
     Ok(())
 }
