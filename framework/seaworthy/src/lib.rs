@@ -48,6 +48,7 @@ mod cluster;
 mod controller;
 mod daemon;
 mod digest;
+mod disruption;
 mod error;
 mod events;
 mod gate;

@@ -1,14 +1,8 @@
-//! Placement, rollout strategy and disruption budget that still work when a replica has no node.
+//! Placement and a rollout strategy that still work when a replica has no node.
 
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1::{PodAffinityTerm, WeightedPodAffinityTerm};
-use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use seaworthy_readiness::{State, Verdict};
-
-use crate::object::ObjectKey;
-use crate::{Context, Result};
 
 /// How the replicas of a Deployment keep apart, with the strategy under which its rollouts finish.
 ///
@@ -81,36 +75,5 @@ impl Placement {
             rolling_update: Some(rolling),
         });
         deployment
-    }
-}
-
-impl Context {
-    /// Gives `deployment` a PodDisruptionBudget that lets one running pod go at a time, and never blocks a drain for good.
-    ///
-    /// A stock budget counts a Pending replica as a disruption, and so refuses every eviction. This one
-    /// allows for the replicas that `verdict` finds missing, and is lifted when only one pod is left and no
-    /// other is on its way. Declare it with `owns::<PodDisruptionBudget>()`.
-    pub async fn budget_disruptions(&mut self, deployment: &Deployment, verdict: &Verdict) -> Result {
-        let key = ObjectKey::of(deployment);
-        let available = verdict.available_of_any_revision();
-        if verdict.state() == State::Progressing && verdict.desired() > 1 {
-            // An eviction's replacement may be starting. To relax the budget now would let the next pod go too.
-            self.keep::<PodDisruptionBudget>(key);
-        } else if available > 1 && verdict.desired() > 1 {
-            let missing = i32::try_from(verdict.desired().saturating_sub(available)).unwrap_or_default();
-            let spec = PodDisruptionBudgetSpec {
-                selector: deployment.spec.as_ref().map(|spec| spec.selector.clone()),
-                max_unavailable: Some(IntOrString::Int(missing + 1)),
-                unhealthy_pod_eviction_policy: Some("AlwaysAllow".to_owned()),
-                ..PodDisruptionBudgetSpec::default()
-            };
-            let metadata = ObjectMeta {
-                name: Some(key.name().to_owned()),
-                namespace: key.namespace().map(str::to_owned),
-                ..ObjectMeta::default()
-            };
-            self.apply(PodDisruptionBudget { metadata, spec: Some(spec), status: None }).await?;
-        }
-        Ok(())
     }
 }

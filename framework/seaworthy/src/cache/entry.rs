@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     pub(crate) status: Option<Box<RawValue>>,
     /// The owners and index values under which the entry is found.
     pub(super) filed_under: Box<[Topic]>,
+    /// Whether it has a controller, which is then the first of those.
+    controlled: bool,
     value: Result<Arc<Erased>, Box<str>>,
 }
 
@@ -76,7 +78,10 @@ impl Entry {
             Err(problem) => (Err(problem.into()), Vec::new()),
         };
         let stamp = Stamp::read(raw, manager).map(Box::new);
-        let mut filed_under: Vec<Topic> = (raw.meta.owner_references.iter().flatten())
+        let mut owners: Vec<_> = raw.meta.owner_references.iter().flatten().collect();
+        owners.sort_by_key(|owner| owner.controller != Some(true));
+        let mut filed_under: Vec<Topic> = owners
+            .iter()
             .map(|owner| Topic::Owner(owner.uid.as_str().into()))
             .chain(stamp.iter().map(|stamp| Topic::Owner(stamp.owner.as_str().into())))
             .chain(index.into_iter().map(|value| Topic::Index(value.into())))
@@ -92,6 +97,7 @@ impl Entry {
             stamp,
             status: raw.status.as_ref().filter(|_| keep_status).cloned(),
             filed_under: filed_under.into(),
+            controlled: owners.first().is_some_and(|owner| owner.controller == Some(true)),
             value,
         }
     }
@@ -108,6 +114,14 @@ impl Entry {
 
     pub(super) fn problem(&self) -> Option<&str> {
         self.value.as_ref().err().map(|problem| &**problem)
+    }
+
+    /// Whether it is a child of the owner with this UID. An owner reference is enough where the stamp was wiped.
+    pub(crate) fn belongs_to(&self, uid: &str) -> bool {
+        match &self.stamp {
+            Some(stamp) => stamp.owner == uid,
+            None => self.controlled && self.filed_under.first() == Some(&Topic::Owner(uid.into())),
+        }
     }
 
     pub(crate) fn has_finalizer(&self, name: &str) -> bool {

@@ -147,13 +147,12 @@ impl Context {
     }
 
     fn require_ours(&self, kind: &Kind, entry: &Entry, raw: Option<&Raw>) -> Result {
-        if entry.stamp.as_ref().is_some_and(|stamp| stamp.owner == self.owner.uid()) {
+        if entry.belongs_to(self.owner.uid()) {
             return Ok(());
         }
         let controller = (raw.iter().flat_map(|raw| raw.meta.owner_references.iter().flatten()))
             .find(|owner| owner.controller == Some(true));
         let whose = match controller {
-            Some(owner) if owner.uid == self.owner.uid() => return Ok(()),
             Some(owner) => format!("belongs to {} {} (UID {})", owner.kind, owner.name, owner.uid),
             None => format!("does not belong to this {}", self.owner.kind().api.kind),
         };

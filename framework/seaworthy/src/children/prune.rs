@@ -46,10 +46,10 @@ impl Context {
     fn children_in(&self, cache: &Arc<Cache>) -> Vec<Arc<Entry>> {
         let mut entries = self.cluster.read(cache, &Topic::Owner(self.owner.uid().into()));
         entries.retain(|entry| {
-            entry
-                .stamp
-                .as_ref()
-                .is_some_and(|stamp| stamp.owner == self.owner.uid() && stamp.fields.is_some())
+            entry.stamp.as_ref().is_some_and(|stamp| {
+                let orphaned = !stamp.referenced && self.owner.can_be_referenced_by(&entry.key);
+                stamp.owner == self.owner.uid() && stamp.fields.is_some() && !orphaned
+            })
         });
         entries
     }

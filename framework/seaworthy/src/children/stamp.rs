@@ -20,6 +20,8 @@ const APPLIED: &str = "seaworthy.dev/applied";
 pub(crate) struct Stamp {
     /// The UID of its controller, or else of the owner that applied it.
     pub(crate) owner: String,
+    /// Whether an owner reference says so.
+    pub(super) referenced: bool,
     pub(super) applied: Option<String>,
     /// The fields that are still ours. Absent on a copy, which has the marks but was never applied by us.
     pub(super) fields: Option<Box<RawValue>>,
@@ -36,6 +38,7 @@ impl Stamp {
             raw.meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         Some(Self {
             owner: controller.map(|owner| owner.uid.as_str()).or(marked)?.to_owned(),
+            referenced: controller.is_some(),
             applied: raw.annotation(APPLIED).map(str::to_owned),
             fields: fields.map(ToOwned::to_owned),
         })
@@ -74,7 +77,7 @@ impl Desired {
         metadata["labels"][MANAGED_BY] = operator.into();
         metadata["annotations"][OWNER] = owner.uid().into();
         metadata["annotations"][APPLIED] = "".into();
-        let collected = owner.key().namespace().is_none_or(|namespace| key.namespace() == Some(namespace));
+        let collected = owner.can_be_referenced_by(&key);
         if collected {
             let mut references = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
             references.retain(|reference| reference["uid"] != owner.uid());
@@ -87,7 +90,9 @@ impl Desired {
             fields.retain(|name, field| name != "status" && !field.is_null());
         }
         match (kind.api.group.as_str(), kind.api.kind.as_str()) {
-            ("apps", _) | ("batch", "Job") if object["spec"]["template"].is_object() => {
+            ("apps", _) | ("", "ReplicationController") | ("batch", "Job")
+                if object["spec"]["template"].is_object() =>
+            {
                 object["spec"]["template"]["metadata"]["labels"][MANAGED_BY] = operator.into();
             }
             ("", "Secret") => move_string_data(&mut object),

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 use super::Owner;
 use crate::children::{Accepted, ChildId};
@@ -17,7 +18,7 @@ use crate::cluster::encode;
 use crate::gate::{Reading, Record};
 use crate::metrics::Counted;
 use crate::status::{Condition, Pending, State, Summary};
-use crate::{Cluster, Result, Stop};
+use crate::{Cluster, ObjectKey, Result, Stop};
 
 /// One pass over one resource. It dereferences to the [`Cluster`], for everything that is not a child.
 pub struct Context {
@@ -49,6 +50,8 @@ pub(crate) struct Memory {
     pub(crate) accepted: HashMap<ChildId, Accepted>,
     pub(crate) gates: Vec<Record>,
     pub(crate) pending: Pending,
+    /// Since when each disruption budget has been due to be relaxed.
+    pub(crate) short_budgets: HashMap<ObjectKey, Instant>,
     /// The generation whose passes are failing, and since when.
     pub(crate) failing: Option<(i64, Timestamp)>,
     pub(crate) conflicts: u32,

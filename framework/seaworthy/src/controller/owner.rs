@@ -44,6 +44,11 @@ impl Owner {
         }
     }
 
+    /// Whether an owner reference on the object with this key can point at the resource.
+    pub(crate) fn can_be_referenced_by(&self, child: &ObjectKey) -> bool {
+        self.key().namespace().is_none_or(|namespace| child.namespace() == Some(namespace))
+    }
+
     /// The newest known state, unless the resource is gone or another has its name.
     pub(crate) fn latest(&self) -> Option<Arc<Entry>> {
         self.cache.store().get(self.key()).filter(|latest| latest.uid == self.entry.uid)

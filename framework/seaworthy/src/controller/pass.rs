@@ -65,6 +65,9 @@ pub(super) struct Passes {
     cluster: Cluster,
     primary: Arc<Cache>,
     memories: Mutex<HashMap<ObjectKey, Arc<Mutex<Memory>>>>,
+    /// The resources deleted with `--cascade=orphan`, and their UIDs. The finalizer that says so is
+    /// often gone again before a pass could see it.
+    orphaning: Arc<Mutex<HashMap<ObjectKey, Arc<str>>>>,
 }
 
 impl Passes {
@@ -85,9 +88,26 @@ impl Passes {
         let (waker, health) = (queue.clone(), primary.health.subscribe());
         primary.store().listen(move |key, old, new| waker.wake(key, cause(old, new, health.borrow().synced)));
 
+        let orphaning: Arc<Mutex<HashMap<ObjectKey, Arc<str>>>> = Arc::default();
+        let noted = orphaning.clone();
+        primary.store().listen(move |key, _, new| match new {
+            Some(new) if new.terminating && new.has_finalizer("orphan") => {
+                drop(noted.lock().insert(key.clone(), new.uid.clone()))
+            }
+            Some(_) => {}
+            None => drop(noted.lock().remove(key)),
+        });
+
         let name = primary.kind.api.kind.to_lowercase();
-        let passes =
-            Arc::new(Self { name, reconciler, settings, cluster, primary, memories: Mutex::default() });
+        let passes = Arc::new(Self {
+            name,
+            reconciler,
+            settings,
+            cluster,
+            primary,
+            memories: Mutex::default(),
+            orphaning,
+        });
         Box::pin(async move {
             if life.once_synced(&passes.cluster).await {
                 life.ready();
@@ -150,9 +170,7 @@ impl Passes {
             done.push(finalizer);
         }
         if entry.has_finalizer(FINALIZER) {
-            // `kubectl delete --cascade=orphan` asks for the children to stay. The garbage collector removes
-            // the finalizer that says so once it has taken the owner references off them.
-            if !entry.has_finalizer("orphan") {
+            if self.orphaning.lock().get(&entry.key) != Some(&entry.uid) {
                 turn.in_time(cx.remove_children()).await?;
             }
             done.push(FINALIZER);

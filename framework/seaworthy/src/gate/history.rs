@@ -29,6 +29,8 @@ pub(crate) struct Record {
     available: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     available_before: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_since: Option<Timestamp>,
 }
 
 /// A verdict with all that is needed to apply the history to it.
@@ -103,7 +105,7 @@ impl Judged {
         let Self { gate, verdict, now, .. } = self;
         let mut record = self.record.clone();
         let since = record.wait_start(*now);
-        let after = |time: Duration| since.checked_add(time).unwrap_or(Timestamp::MAX);
+        let after = |start: Timestamp, time: Duration| start.checked_add(time).unwrap_or(Timestamp::MAX);
         let mut state = state_of(verdict);
         let mut reason = if verdict.reason() == Reason::None {
             verdict.state().as_str()
@@ -112,6 +114,11 @@ impl Judged {
         };
         let mut remarks = Vec::new();
         let mut next_change = verdict.next_change();
+        let mut stalls_at = |deadline: Timestamp| {
+            next_change =
+                next_change.into_iter().chain(Some(deadline).filter(|deadline| now < deadline)).min();
+            if *now < deadline { State::Progressing } else { State::Stalled }
+        };
 
         let available = verdict.available_of_any_revision();
         let lost = record
@@ -119,23 +126,22 @@ impl Judged {
             .filter(|before| verdict.is_open() && available < verdict.desired().min(*before));
         if let Some(before) = lost {
             remarks.push(format!("The rollout cut the available replicas from {before} to {available}."));
-            if gate.keep_capacity {
-                (state, reason) = (State::Stalled, "CapacityRegressed");
-            }
+        }
+        // A tight rollout looks like this for a moment, before the scheduler tries a pod again.
+        record.short_since =
+            lost.filter(|_| gate.keep_capacity).map(|_| record.short_since.unwrap_or(whole_seconds(*now)));
+        if let Some(since) = record.short_since {
+            (state, reason) = (stalls_at(after(since, gate.policy.grace_period())), "CapacityRegressed");
         }
         if let Some(veto) = veto {
             remarks.push(format!("The application's own check failed: {veto}."));
             if state <= State::Degraded {
-                let deadline = after(self.deadline);
-                (state, reason) =
-                    (if *now < deadline { State::Progressing } else { State::Stalled }, "Vetoed");
-                next_change =
-                    next_change.into_iter().chain(Some(deadline).filter(|deadline| now < deadline)).min();
+                (state, reason) = (stalls_at(after(since, self.deadline)), "Vetoed");
             }
         }
 
         let fine = state <= State::Degraded;
-        let grace_ends = after(gate.policy.grace_period());
+        let grace_ends = after(since, gate.policy.grace_period());
         let dipping = record.opened && veto.is_none() && state == State::Progressing && *now < grace_ends;
         if dipping {
             next_change = next_change.into_iter().chain([grace_ends]).min();

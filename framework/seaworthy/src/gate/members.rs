@@ -55,7 +55,7 @@ fn revisions_of(kind: &Kind) -> Option<History> {
     match (kind.api.group.as_str(), kind.api.kind.as_str()) {
         ("apps", "Deployment") => Some(History::ReplicaSets),
         ("apps", "StatefulSet" | "DaemonSet") => Some(History::ControllerRevisions),
-        ("apps", "ReplicaSet") | ("batch", "Job") => Some(History::None),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") | ("batch", "Job") => Some(History::None),
         _ => None,
     }
 }

@@ -23,6 +23,7 @@ pub struct Gate {
     policy: Policy,
     any_revision: bool,
     keep_capacity: bool,
+    checked: bool,
 }
 
 impl Gate {
@@ -31,7 +32,7 @@ impl Gate {
     /// Put a migration behind it. Once open it stays open for that template: a dip shows in the conditions
     /// after the policy's grace, but holds nothing back.
     pub fn current(policy: Policy) -> Self {
-        Self { policy, any_revision: false, keep_capacity: false }
+        Self { policy, any_revision: false, keep_capacity: false, checked: false }
     }
 
     /// Opens when enough pods of **any** template are available, and then stays open through rollouts.
@@ -41,8 +42,8 @@ impl Gate {
         Self { any_revision: true, ..Self::current(policy) }
     }
 
-    /// Makes it `Stalled`, with the reason `CapacityRegressed`, when a rollout ends with fewer replicas
-    /// available than it began with. Without this, the `Degraded` message only says so.
+    /// Keeps it closed, with the reason `CapacityRegressed`, when a rollout ends with fewer replicas available
+    /// than it began with. That is `Stalled` after the policy's grace. Without this, the `Degraded` message only says so.
     pub fn keeping_capacity(mut self) -> Self {
         self.keep_capacity = true;
         self
@@ -121,8 +122,8 @@ impl Context {
         gate: impl Into<Gate>,
         check: impl FnOnce(Verdict) -> F,
     ) -> Result<Verdict> {
-        let judged =
-            self.judge(&Kind::of::<K>(), ObjectKey::of(workload), encode(workload)?, gate.into()).await?;
+        let gate = Gate { checked: true, ..gate.into() };
+        let judged = self.judge(&Kind::of::<K>(), ObjectKey::of(workload), encode(workload)?, gate).await?;
         let mut veto = None;
         if judged.advance(None).1.open {
             veto = check(judged.verdict.clone()).await.err();
@@ -151,7 +152,10 @@ impl Context {
             .map_err(|error| Error::Decode { object: name.clone(), problem: error.to_string() })?;
         let (revisions, pods) = self.members(kind, &key, &workload, &json).await?;
 
-        let (now, policy) = (Timestamp::now(), gate.policy.to_string());
+        // Gates that can disagree about one workload must not share a history.
+        let guards = [(gate.keep_capacity, ", keeping capacity"), (gate.checked, ", checked")];
+        let policy = gate.policy.to_string() + &guards.map(|(on, name)| if on { name } else { "" }).concat();
+        let now = Timestamp::now();
         let earlier = self.memory.lock().gates.iter().find(|record| record.is_for(&name, &policy)).cloned();
         let record = Record::resume(
             earlier,

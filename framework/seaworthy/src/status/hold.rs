@@ -12,6 +12,8 @@ use crate::text;
 
 /// How long a reason that points at a problem must last.
 const NOTABLE: Duration = Duration::from_secs(2);
+/// How long a workload that was whole must be short. A replacement often finds no node for a moment.
+const SHORTFALL: Duration = Duration::from_secs(5);
 /// How long the first replicas must serve while the others are still starting.
 const SERVING: Duration = Duration::from_secs(10);
 /// How long a reason that every start passes through must last.
@@ -42,6 +44,22 @@ pub(super) enum Wait {
     NotAtGate,
     Routine,
     Notable,
+    /// Not waiting, but a replica has no node.
+    Shortfall,
+}
+
+impl Wait {
+    fn is_at_gate(self) -> bool {
+        matches!(self, Self::Routine | Self::Notable)
+    }
+
+    fn patience(self) -> Duration {
+        match self {
+            Self::Routine => ROUTINE,
+            Self::Shortfall => SHORTFALL,
+            Self::Notable | Self::NotAtGate => NOTABLE,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -54,11 +72,16 @@ pub(super) enum Decision {
 impl Pending {
     pub(super) fn decide(&mut self, stored: &Stored, next: &Stored, wait: Wait, now: Instant) -> Decision {
         if stored == next || self.sent.as_ref().is_some_and(|sent| *sent == (digest(next), digest(stored))) {
-            (self.at_gate, self.held) = (wait != Wait::NotAtGate, None);
+            (self.at_gate, self.held) = (wait.is_at_gate(), None);
             return Decision::Unchanged;
         }
         let stopped_serving = stored.is("Available") && !next.is("Available");
-        if !self.at_gate || wait == Wait::NotAtGate || stopped_serving || essence(stored) != essence(next) {
+        let goes_on = match wait {
+            Wait::NotAtGate => false,
+            Wait::Shortfall => stored.is("Ready") && !stored.is("Degraded"),
+            Wait::Routine | Wait::Notable => self.at_gate && stored.is("Stalled") == next.is("Stalled"),
+        };
+        if !goes_on || stopped_serving || essence(stored) != essence(next) {
             return Decision::Write;
         }
         let reason = next.reason("Ready").unwrap_or_default();
@@ -73,7 +96,7 @@ impl Pending {
         held.serving = (next.is("Available") && !stored.is("Available")).then(|| held.serving.unwrap_or(now));
         let due = [
             Some(held.first + LONGEST),
-            Some(held.reason.1 + if wait == Wait::Routine { ROUTINE } else { NOTABLE }),
+            Some(held.reason.1 + wait.patience()),
             held.serving.map(|since| since + SERVING),
         ];
         match due.into_iter().flatten().min().filter(|due| *due > now) {
@@ -84,7 +107,7 @@ impl Pending {
 
     pub(super) fn written(&mut self, sent: &Stored, stored: &Stored, wait: Wait) {
         let sent = (sent != stored).then(|| (digest(sent), digest(stored)));
-        *self = Self { at_gate: wait != Wait::NotAtGate, held: None, sent };
+        *self = Self { at_gate: wait.is_at_gate(), held: None, sent };
     }
 }
 
@@ -97,7 +120,9 @@ fn essence(status: &Stored) -> Stored {
         });
     }
     for gate in rest.0.get_mut("gates").and_then(|gates| gates.as_array_mut()).into_iter().flatten() {
-        gate.as_object_mut().and_then(|gate| gate.remove("served"));
+        gate.as_object_mut()
+            .into_iter()
+            .for_each(|gate| gate.retain(|field, _| field != "served" && field != "available"));
     }
     rest
 }
@@ -152,6 +177,24 @@ mod tests {
         );
         assert_eq!(
             pending.decide(&stored, &status(1, "Starting", "False"), Wait::Routine, now),
+            Decision::Write
+        );
+    }
+
+    #[test]
+    fn a_whole_workload_is_degraded_only_if_its_shortfall_lasts() {
+        let with = |degraded: &str| {
+            Stored(
+                json!({"conditions": [{"type": "Ready", "status": "True"}, {"type": "Degraded", "status": degraded}]}),
+            )
+        };
+        let (mut pending, now) = (Pending::default(), Instant::now());
+        assert_eq!(
+            pending.decide(&with("False"), &with("True"), Wait::Shortfall, now),
+            Decision::Hold(SHORTFALL)
+        );
+        assert_eq!(
+            pending.decide(&with("False"), &with("True"), Wait::Shortfall, now + SHORTFALL),
             Decision::Write
         );
     }

@@ -97,11 +97,13 @@ impl Context {
         };
         let next = compose(&stored, &outcome, now);
 
-        let wait = match self.findings.gates.iter().find(|gate| gate.summary == summary) {
-            Some(gate) if !riding && summary.state == State::Progressing && gate.routine => Wait::Routine,
-            Some(_) if !riding && summary.state == State::Progressing => Wait::Notable,
-            _ => Wait::NotAtGate,
-        };
+        let deciding = self.findings.gates.iter().find(|gate| !riding && gate.summary == summary);
+        let wait = deciding.map_or(Wait::NotAtGate, |gate| match summary.state {
+            State::Progressing if gate.routine => Wait::Routine,
+            State::Progressing | State::Stalled => Wait::Notable,
+            State::Degraded => Wait::Shortfall,
+            State::Ready | State::Suspended => Wait::NotAtGate,
+        });
         let decision = self.memory.lock().pending.decide(&stored, &next, wait, Instant::now());
         match decision {
             Decision::Unchanged => return Ok(()),

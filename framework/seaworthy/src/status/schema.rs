@@ -60,6 +60,7 @@ fn framework_fields() -> JSONSchemaProps {
                 "opened": flag("Whether enough of this revision has run."),
                 "served": flag("Whether enough of any revision has run."),
                 "waitingSince": time("When the present wait began."),
+                "shortSince": time("Since when the capacity before this revision has been missing."),
                 "available": count("The available replicas when enough last ran."),
                 "availableBefore": count("The available replicas before this revision, until they are regained."),
             }},

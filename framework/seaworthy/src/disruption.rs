@@ -1,0 +1,71 @@
+//! A PodDisruptionBudget that protects running pods and never blocks a drain for good.
+
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use seaworthy_readiness::{State, Verdict};
+use tokio::time::Instant;
+
+use crate::object::ObjectKey;
+use crate::{Context, Result};
+
+/// How long replicas must be missing before a budget allows for them. An evicted pod's replacement often
+/// finds no node at first, and to relax the budget then would let the next pod go too.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+impl Context {
+    /// Gives `deployment` a PodDisruptionBudget that lets one running pod go at a time.
+    ///
+    /// A stock budget counts a Pending replica as a disruption, and so refuses every eviction for ever. This
+    /// one allows for the replicas that have had no node for 15 seconds, and is lifted when only one pod is
+    /// left and no other is on its way. Declare it with `owns::<PodDisruptionBudget>()`.
+    pub async fn budget_disruptions(&mut self, deployment: &Deployment, verdict: &Verdict) -> Result {
+        let key = ObjectKey::of(deployment);
+        let short_since = self.memory.lock().short_budgets.remove(&key);
+        if verdict.desired() < 2 {
+            return Ok(());
+        }
+        if verdict.state() == State::Progressing {
+            self.keep::<PodDisruptionBudget>(key);
+            return Ok(());
+        }
+        let available = verdict.available_of_any_revision();
+        let missing = i32::try_from(verdict.desired().saturating_sub(available)).unwrap_or_default();
+        let allowed = (available > 1).then_some(missing.saturating_add(1));
+
+        let present =
+            self.get::<PodDisruptionBudget>(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
+        if matches!(present, Some(IntOrString::Int(present)) if allowed.is_none_or(|allowed| allowed > present))
+        {
+            let since = short_since.unwrap_or_else(Instant::now);
+            if let Some(rest) = PATIENCE.checked_sub(since.elapsed()) {
+                self.memory.lock().short_budgets.insert(key.clone(), since);
+                self.requeue_after(rest);
+                self.keep::<PodDisruptionBudget>(key);
+                return Ok(());
+            }
+        }
+        if let Some(allowed) = allowed {
+            self.apply(budget(deployment, allowed)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn budget(deployment: &Deployment, max_unavailable: i32) -> PodDisruptionBudget {
+    let ObjectMeta { name, namespace, .. } = deployment.metadata.clone();
+    let spec = PodDisruptionBudgetSpec {
+        selector: deployment.spec.as_ref().map(|spec| spec.selector.clone()),
+        max_unavailable: Some(IntOrString::Int(max_unavailable)),
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".to_owned()),
+        ..PodDisruptionBudgetSpec::default()
+    };
+    PodDisruptionBudget {
+        metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
+        spec: Some(spec),
+        status: None,
+    }
+}

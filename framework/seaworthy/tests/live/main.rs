@@ -1,0 +1,13 @@
+//! The framework's guarantees, each against a real control plane and under the generated RBAC.
+
+mod caches;
+mod children;
+mod deletion;
+mod events;
+mod failures;
+mod gates;
+mod history;
+mod parts;
+mod placement;
+mod rig;
+mod watches;

@@ -1,0 +1,268 @@
+//! Gives each test a namespace and an operator of its own, on a cluster that running tests share.
+
+mod logs;
+mod proxy;
+mod script;
+
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::api::{Api, DynamicObject, Patch, PatchParams};
+use kube::core::NamespaceResourceScope;
+use parking_lot::Mutex;
+use seaworthy::{Controller, Object, Operator, Running};
+use seaworthy_testkit::{Cluster, Write};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+pub(crate) use self::proxy::{Link, Proxy};
+pub(crate) use self::script::{Script, Scripts, Step, Wait, config_map, deployment};
+
+/// How long a test watches to show that nothing happens.
+pub(crate) const QUIET: Duration = Duration::from_secs(2);
+
+pub(crate) type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+struct Shared {
+    cluster: Cluster,
+    runtime: Runtime,
+}
+
+pub(crate) struct Rig<'a> {
+    cluster: &'a Cluster,
+    /// Of the namespace and of the operator.
+    pub(crate) name: &'static str,
+    pub(crate) scripts: Scripts,
+    pub(crate) api: Api<DynamicObject>,
+    proxy: Option<Proxy>,
+    running: Option<Running>,
+}
+
+/// Runs `test` on the shared cluster, which has one node.
+pub(crate) fn run(name: &'static str, test: impl AsyncFnOnce(&mut Rig) -> Outcome) {
+    static SHARED: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
+    let mut slot = SHARED.lock();
+    let shared = slot.upgrade().unwrap_or_else(|| Arc::new(Shared::start()));
+    *slot = Arc::downgrade(&shared);
+    drop(slot);
+    shared.run(name, test);
+}
+
+/// Runs `test` on a cluster that it may change or break.
+pub(crate) fn run_alone(name: &'static str, test: impl AsyncFnOnce(&mut Rig) -> Outcome) {
+    Shared::start().run(name, test);
+}
+
+impl Shared {
+    fn start() -> Self {
+        logs::capture();
+        let runtime = Runtime::new().unwrap();
+        Self { cluster: runtime.block_on(Cluster::start()).unwrap(), runtime }
+    }
+
+    fn run(&self, name: &'static str, test: impl AsyncFnOnce(&mut Rig) -> Outcome) {
+        let kind = kube::core::ApiResource::erase::<Script>(&());
+        let api = Api::namespaced_with(self.cluster.client(), name, &kind);
+        let mut rig = Rig {
+            cluster: &self.cluster,
+            name,
+            scripts: Scripts::default(),
+            api,
+            proxy: None,
+            running: None,
+        };
+        if let Err(error) = self.runtime.block_on(test(&mut rig)) {
+            panic!("{error}");
+        }
+    }
+}
+
+impl Rig<'_> {
+    pub(crate) async fn start(&mut self) -> Outcome {
+        self.start_with(|controller| controller).await
+    }
+
+    pub(crate) async fn start_with(&mut self, change: impl FnOnce(Controller) -> Controller) -> Outcome {
+        let controller = change(self.scripts.controller(self.name));
+        self.start_operator(self.operator().controller(controller)).await
+    }
+
+    pub(crate) fn operator(&self) -> Operator {
+        Operator::new(self.name, "1.0.0").namespace(self.name)
+    }
+
+    /// Installs `operator` from its manifests, and runs it under its ServiceAccount in place of any other.
+    pub(crate) async fn start_operator(&mut self, operator: Operator) -> Outcome {
+        self.stop().await?;
+        if self.proxy.is_none() {
+            self.apply(&operator.manifests()?).await?;
+            self.proxy =
+                Some(Proxy::start(self.service_account(self.name, self.name).await?.client()?).await);
+        }
+        self.running = Some(operator.start(self.proxy().config.clone()).await?);
+        self.wait_probe("/readyz", "200 OK").await.map(drop)
+    }
+
+    pub(crate) async fn stop(&mut self) -> Outcome {
+        if let Some(running) = self.running.take() {
+            running.stop().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().unwrap()
+    }
+
+    /// Waits until the operator's answer at `path`, status line included, has `text`.
+    pub(crate) async fn wait_probe(
+        &self,
+        path: &str,
+        text: &str,
+    ) -> Result<String, Box<dyn std::error::Error>> {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let look = async || {
+            let mut stream =
+                tokio::net::TcpStream::connect(self.running.as_ref().unwrap().address()).await.unwrap();
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+            let mut answer = String::new();
+            stream.read_to_string(&mut answer).await.unwrap();
+            if answer.contains(text) { Ok(answer) } else { Err(answer) }
+        };
+        Ok(self.wait_until(&format!("{path} to say {text:?}"), look).await?)
+    }
+
+    /// Creates or replaces the Script `name`.
+    pub(crate) async fn put(&self, name: &str, steps: impl serde::Serialize) -> Outcome {
+        let metadata = json!({"name": name, "namespace": self.name});
+        let script = json!({"apiVersion": "test.seaworthy.dev/v1", "kind": "Script", "metadata": metadata, "spec": {"steps": steps}});
+        Ok(self.apply_object(&script).await?)
+    }
+
+    /// Waits until a condition of the Script's present generation has `status` and `reason`, and returns its message.
+    pub(crate) async fn expect(&self, name: &str, type_: &str, status: bool, reason: &str) -> String {
+        let status = if status { "True" } else { "False" };
+        let holds = |script: &DynamicObject| {
+            let condition = condition(script, type_);
+            condition["status"] == status
+                && condition["reason"] == reason
+                && condition["observedGeneration"] == json!(script.metadata.generation)
+        };
+        let script =
+            self.wait_for(&self.api, name, &format!("to have {type_}={status} for {reason}"), holds).await;
+        let script = script.unwrap_or_else(|error| panic!("{error}"));
+        condition(&script, type_)["message"].as_str().unwrap().to_owned()
+    }
+
+    pub(crate) async fn expect_reconciled(&self, name: &str) {
+        self.expect(name, "Ready", true, "Reconciled").await;
+    }
+
+    /// The types of the Script's conditions that are True, sorted.
+    pub(crate) async fn true_conditions(&self, name: &str) -> Vec<String> {
+        let script = self.api.get(name).await.unwrap();
+        let conditions = script.data["status"]["conditions"].as_array().unwrap().iter();
+        let mut types: Vec<String> = conditions
+            .filter(|it| it["status"] == "True")
+            .map(|it| it["type"].as_str().unwrap().to_owned())
+            .collect();
+        types.sort();
+        types
+    }
+
+    pub(crate) fn here<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        self.cluster.api(self.name)
+    }
+
+    pub(crate) async fn patch<K: Object<Scope = NamespaceResourceScope> + std::fmt::Debug>(
+        &self,
+        name: &str,
+        patch: Value,
+    ) -> Outcome {
+        self.here::<K>().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        Ok(())
+    }
+
+    /// The key `value` of a ConfigMap, if there is one.
+    pub(crate) async fn value(&self, name: &str) -> Option<String> {
+        self.here::<ConfigMap>().get_opt(name).await.unwrap()?.data?.remove("value")
+    }
+
+    pub(crate) async fn expect_value(&self, name: &str, value: &str) -> Outcome {
+        let holds = |map: &ConfigMap| {
+            map.data.as_ref().is_some_and(|data| data.get("value").is_some_and(|it| it == value))
+        };
+        self.wait_for(&self.here(), name, &format!("to hold {value:?}"), holds).await?;
+        Ok(())
+    }
+
+    /// Waits for `count` pods of the Deployment `web`, none of them going, and returns them.
+    pub(crate) async fn pods(&self, count: usize) -> Vec<Pod> {
+        let settled = |pods: &[Pod]| {
+            pods.len() == count && pods.iter().all(|pod| pod.metadata.deletion_timestamp.is_none())
+        };
+        self.wait_for_list(&self.here(), "app=web", "to be all there", settled).await.unwrap()
+    }
+
+    pub(crate) async fn operator_writes(&self) -> Vec<Write> {
+        self.writes_by(self.name).await.unwrap()
+    }
+
+    pub(crate) fn passes(&self, name: &str) -> usize {
+        self.scripts.passes.lock().iter().filter(|(script, _)| script == name).count()
+    }
+
+    pub(crate) async fn wait_passes(&self, name: &str, count: usize) -> Outcome {
+        let look =
+            async || if self.passes(name) >= count { Ok(()) } else { Err(self.passes(name).to_string()) };
+        Ok(self.wait_until(&format!("{count} passes over {name}"), look).await?)
+    }
+
+    /// Waits until the Script has had no pass for a while, and returns how many it has had.
+    pub(crate) async fn settled_passes(&self, name: &str) -> usize {
+        let look = async || {
+            let before = self.passes(name);
+            tokio::time::sleep(QUIET).await;
+            if self.passes(name) == before { Ok(before) } else { Err("more passes".to_owned()) }
+        };
+        self.wait_until("the passes to end", look).await.unwrap()
+    }
+
+    pub(crate) fn flag(&self, flag: &'static str, on: bool) {
+        let mut flags = self.scripts.flags.lock();
+        if on {
+            flags.insert(flag)
+        } else {
+            flags.remove(flag)
+        };
+    }
+
+    /// The errors that passes over this test's objects have logged.
+    pub(crate) fn errors(&self) -> Vec<String> {
+        logs::about(self.name).into_iter().filter(|line| line.contains("ERROR")).collect()
+    }
+}
+
+impl Drop for Rig<'_> {
+    fn drop(&mut self) {
+        self.flag("go", true);
+        if std::thread::panicking() {
+            eprintln!("{}", logs::about(self.name).concat());
+        }
+    }
+}
+
+impl Deref for Rig<'_> {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        self.cluster
+    }
+}
+
+pub(crate) fn condition<'a>(script: &'a DynamicObject, type_: &str) -> &'a Value {
+    let mut conditions = script.data["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}

@@ -1,0 +1,233 @@
+//! A resource whose spec is the steps that its reconciler takes, so that a new case is data.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use parking_lot::Mutex;
+use seaworthy::prelude::*;
+use seaworthy::{Access, Placement};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, from_value, json};
+
+#[seaworthy::resource(
+    group = "test.seaworthy.dev",
+    version = "v1",
+    kind = "Script",
+    namespaced,
+    status = "ScriptStatus"
+)]
+pub(crate) struct ScriptSpec {
+    #[schemars(schema_with = "anything")]
+    pub(crate) steps: Vec<Step>,
+}
+
+#[seaworthy::schema]
+pub(crate) struct ScriptStatus {
+    seen: Option<String>,
+}
+
+fn anything(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Step {
+    Apply(Value),
+    /// Applies a Deployment, and then gates on it.
+    Run(Value, Wait),
+    /// Gates on a Deployment that is not a child.
+    Await(String),
+    /// Copies the key `value` of the Secret `input` to `status.seen`.
+    Read,
+    /// Creates a Secret with a generated name, unless the cache has one.
+    CreateOnce,
+    /// Puts the number of `managedFields` entries of a cached child in `status.seen`.
+    CountManagers(String),
+    /// Records this many Warning events, with notes of this length, alike or not.
+    Warn {
+        count: usize,
+        length: usize,
+        alike: bool,
+    },
+    /// Fails with another message each time, unless the flag `mended` is set.
+    Fail,
+    Terminal,
+    Panic,
+    Hang,
+    /// Keeps its thread busy, without yielding, until the flag `go` is set.
+    Spin,
+    /// Waits until the flag `go` is set.
+    Pause,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    pub(crate) one_per_node: bool,
+    pub(crate) serving: bool,
+    pub(crate) keep_capacity: bool,
+    pub(crate) only_check: bool,
+    /// Vetoes while the flag `veto` is set.
+    pub(crate) with_check: bool,
+    pub(crate) budget: bool,
+    pub(crate) grace: Option<u64>,
+    pub(crate) deadline: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Scripts {
+    /// The name of the Script and the start of each pass.
+    pub(crate) passes: Arc<Mutex<Vec<(String, Instant)>>>,
+    pub(crate) flags: Arc<Mutex<HashSet<&'static str>>>,
+}
+
+impl Scripts {
+    pub(crate) fn controller(&self, namespace: &str) -> Controller {
+        let here = || Scope::namespace(namespace);
+        Controller::new(self.clone())
+            .within(here())
+            .owns::<ConfigMap>()
+            .owns_within::<Secret>(here().named("password"))
+            .owns_within::<Deployment>(here())
+            .owns_within::<StatefulSet>(here())
+            .owns_within::<Service>(here())
+            .owns_within::<PodDisruptionBudget>(here())
+            .owns::<PriorityClass>()
+            .gates_on::<Deployment>(here().labelled("foreign", "true"))
+            .uses(Access::watch::<Secret>().within(here().named("input")))
+    }
+
+    pub(crate) fn has(&self, flag: &str) -> bool {
+        self.flags.lock().contains(flag)
+    }
+
+    async fn take(&self, step: Step, namespace: &str, cx: &mut Context) -> Result {
+        match step {
+            Step::Apply(child) => match child["kind"].as_str().unwrap() {
+                "ConfigMap" => drop(cx.apply::<ConfigMap>(from_value(child)?).await?),
+                "Secret" => drop(cx.apply::<Secret>(from_value(child)?).await?),
+                "Service" => drop(cx.apply::<Service>(from_value(child)?).await?),
+                "PriorityClass" => drop(cx.apply::<PriorityClass>(from_value(child)?).await?),
+                "Deployment" => drop(cx.apply::<Deployment>(from_value(child)?).await?),
+                _ => {
+                    let set = cx.apply::<StatefulSet>(from_value(child)?).await?;
+                    cx.gate(&set, Policy::default()).await?;
+                }
+            },
+            Step::Run(deployment, wait) => self.run(from_value(deployment)?, &wait, cx).await?,
+            Step::Await(name) => match cx.get::<Deployment>((namespace, &name))? {
+                Some(deployment) => drop(cx.gate(&*deployment, Policy::all()).await?),
+                None => return Err(Stop::waiting("NotFound", name)),
+            },
+            Step::Read => {
+                let secret = cx.get::<Secret>((namespace, "input"))?;
+                let value = secret
+                    .and_then(|secret| String::from_utf8(secret.data.as_ref()?["value"].0.clone()).ok());
+                cx.set_status(&ScriptStatus { seen: value })?;
+            }
+            Step::CreateOnce => {
+                if cx.list::<Secret>()?.is_empty() {
+                    let metadata =
+                        json!({"generateName": "once-", "namespace": namespace, "labels": {"once": "true"}});
+                    cx.create::<Secret>(&from_value(json!({"metadata": metadata}))?).await?;
+                }
+            }
+            Step::CountManagers(name) => {
+                let child = cx.get::<ConfigMap>((namespace, &name))?.unwrap();
+                cx.set_status(&ScriptStatus { seen: Some(child.managed_fields().len().to_string()) })?;
+            }
+            Step::Warn { count, length, alike } => {
+                for number in 0..count {
+                    cx.warn("Noted", format!("{} {}", if alike { 0 } else { number }, "é".repeat(length)));
+                }
+            }
+            Step::Fail if self.has("mended") => {}
+            Step::Fail => Err(std::io::Error::other(format!("failure {}", self.passes.lock().len())))?,
+            Step::Terminal => return Err(Stop::terminal("InvalidSpec", "spec.steps: this cannot work")),
+            Step::Panic => panic!("a bug in the reconciler"),
+            Step::Hang => std::future::pending().await,
+            Step::Spin => {
+                while !self.has("go") {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+            }
+            Step::Pause => {
+                while !self.has("go") {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&self, deployment: Deployment, wait: &Wait, cx: &mut Context) -> Result {
+        let placement = if wait.one_per_node { Placement::required() } else { Placement::preferred() };
+        let deployment = cx.apply(placement.apply_to(deployment)).await?;
+        let mut policy = Policy::at_least(1);
+        if let Some(seconds) = wait.grace {
+            policy = policy.grace(Duration::from_secs(seconds));
+        }
+        if let Some(seconds) = wait.deadline {
+            policy = policy.deadline(Duration::from_secs(seconds));
+        }
+        let gate = if wait.serving { Gate::serving(policy) } else { Gate::current(policy) };
+        let gate = if wait.keep_capacity { gate.keeping_capacity() } else { gate };
+        let verdict = if wait.only_check {
+            cx.check(&deployment, gate).await?.verdict().clone()
+        } else if wait.with_check {
+            let check =
+                |_| async { if self.has("veto") { Err("there is no leader".to_owned()) } else { Ok(()) } };
+            cx.gate_if(&deployment, gate, check).await?
+        } else {
+            cx.gate(&deployment, gate).await?
+        };
+        if wait.budget {
+            cx.budget_disruptions(&deployment, &verdict).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Reconciler for Scripts {
+    type Resource = Script;
+
+    async fn reconcile(&self, script: &Script, cx: &mut Context) -> Result {
+        self.passes.lock().push((script.name_any(), Instant::now()));
+        for step in script.spec.steps.clone() {
+            self.take(step, &script.namespace().unwrap(), cx).await?;
+        }
+        Ok(())
+    }
+
+    async fn cleanup(&self, _: &Script, _: &mut Context) -> Result {
+        if self.has("mended") {
+            Ok(())
+        } else {
+            Err(Stop::retry("StillThere", "the outside resource is in use"))
+        }
+    }
+
+    fn manages(&self, script: &Script) -> bool {
+        !script.labels().contains_key("theirs")
+    }
+}
+
+pub(crate) fn config_map(name: &str, value: &str) -> Step {
+    Step::Apply(json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": {"value": value}}))
+}
+
+/// A Deployment called `web`.
+pub(crate) fn deployment(image: &str, replicas: u32) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": "web"}},
+        "template": {
+            "metadata": {"labels": {"app": "web"}},
+            "spec": {"terminationGracePeriodSeconds": 1, "containers": [{"name": "web", "image": image}]},
+        },
+    }})
+}
