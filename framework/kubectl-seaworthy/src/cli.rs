@@ -14,9 +14,11 @@ use crate::selector;
 /// A shortfall is tolerated (Degraded) only when the floor is met and every other pod merely lacks a node.
 #[derive(Parser)]
 #[command(name = "kubectl-seaworthy", version, after_help = EXIT_CODES)]
-pub(crate) struct Cli {
+struct Cli {
+    #[command(flatten)]
+    place: Place,
     #[command(subcommand)]
-    pub(crate) command: Command,
+    command: Command,
 }
 
 const EXIT_CODES: &str =
@@ -65,21 +67,14 @@ pub(crate) struct Common {
     /// A YAML or JSON file, a folder of them, or - for standard input: saved objects for status, manifests for wait
     #[arg(short, long = "filename", value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
-    /// The namespace [default: that of the context]
-    #[arg(short, long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) namespace: Option<String>,
     /// Look in every namespace
     #[arg(short = 'A', long)]
     pub(crate) all_namespaces: bool,
     /// Only objects with these labels, such as 'app=web,tier in (a,b)'
     #[arg(short = 'l', long, value_parser = selector::parse)]
     pub(crate) selector: Option<Selector>,
-    /// The kubeconfig context [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) context: Option<String>,
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    #[arg(skip)]
+    pub(crate) place: Place,
     /// How many available pods are enough [default: majority for a StatefulSet, else 1]
     #[arg(long, value_name = "N|N%|majority|all")]
     floor: Option<Floor>,
@@ -100,6 +95,20 @@ pub(crate) struct Common {
     pub(crate) output: Output,
 }
 
+// These can also stand before the subcommand, as in kubectl.
+#[derive(Args, Default)]
+pub(crate) struct Place {
+    /// The namespace [default: that of the context]
+    #[arg(global = true, short, long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) namespace: Option<String>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(global = true, long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(global = true, long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Gate {
     /// The current revision is Ready or Degraded
@@ -114,6 +123,16 @@ pub(crate) enum Output {
     Tree,
     /// A list of verdicts, for programs
     Json,
+}
+
+impl Command {
+    /// Exits with code 2 if the arguments are wrong.
+    pub(crate) fn from_arguments() -> Self {
+        let Cli { place, mut command } = Cli::parse();
+        let (Self::Status(Status { common, .. }) | Self::Wait(Wait { common, .. })) = &mut command;
+        common.place = place;
+        command
+    }
 }
 
 impl Common {
@@ -132,7 +151,7 @@ impl Common {
 
     /// The namespace that was asked for. As in kubectl, -A overrides -n.
     pub(crate) fn only_namespace(&self) -> Option<&str> {
-        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+        self.place.namespace.as_deref().filter(|_| !self.all_namespaces)
     }
 }
 

@@ -13,9 +13,8 @@ mod tree;
 use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::Parser;
 
-use crate::cli::{Cli, Command};
+use crate::cli::Command;
 
 /// How a run ends, in the order of the exit codes.
 #[derive(Clone, Copy)]
@@ -26,17 +25,17 @@ enum Outcome {
 }
 
 fn main() -> ExitCode {
-    let outcome = run(Cli::parse()).unwrap_or_else(|error| {
+    let outcome = run(Command::from_arguments()).unwrap_or_else(|error| {
         say(&format!("error: {}", causes(&error)));
         Outcome::BadInput
     });
     ExitCode::from(outcome as u8)
 }
 
-fn run(cli: Cli) -> Result<Outcome> {
+fn run(command: Command) -> Result<Outcome> {
     let runtime =
         || tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start");
-    match cli.command {
+    match command {
         Command::Status(status) if !status.common.files.is_empty() => offline::status(&status),
         Command::Status(status) => runtime()?.block_on(live::status(&status)),
         Command::Wait(wait) => runtime()?.block_on(live::wait(&wait)),

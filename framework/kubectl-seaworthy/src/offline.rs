@@ -40,7 +40,7 @@ struct Filter<'a> {
 pub(crate) fn status(status: &Status) -> Result<Outcome> {
     let options = &status.common;
     ensure!(
-        options.context.is_none() && options.kubeconfig.is_none(),
+        options.place.context.is_none() && options.place.kubeconfig.is_none(),
         "`status -f` judges the file itself and uses no cluster. To judge the live objects that a file names, \
          use `wait -f FILE --timeout 0`"
     );
@@ -75,7 +75,8 @@ pub(crate) fn status(status: &Status) -> Result<Outcome> {
     let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
     let input = files::describe(&options.files);
     say(&format!(
-        "error: {input}: the pods of {first}{others} are not in the file, or their ReplicaSets are not. Save them with {HOW_TO_SAVE}"
+        "error: {input}: the pods of {first}{others} are not in the file, or their ReplicaSets are not. \
+         Save them with {HOW_TO_SAVE}"
     ));
     Ok(Outcome::BadInput)
 }
@@ -221,6 +222,7 @@ fn why_empty(objects: &[Object], options: &Common) -> String {
     let more = if kinds.len() > SHOWN_KINDS { " and others" } else { "" };
     let kinds = kinds.into_iter().take(SHOWN_KINDS).collect::<Vec<_>>().join(", ");
     format!(
-        "no workload in it, only these kinds, with no status of their own to judge: {kinds}{more}. Save workloads with {HOW_TO_SAVE}"
+        "no workload in it, only these kinds, with no status of their own to judge: {kinds}{more}. \
+         Save workloads with {HOW_TO_SAVE}"
     )
 }

@@ -24,9 +24,10 @@ pub(super) struct Cluster {
 impl Cluster {
     /// `read_timeout` must be `None` for watches, which are silent while nothing changes.
     pub(super) async fn connect(options: &Common, read_timeout: Option<Duration>) -> Result<Self> {
-        let choice = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let choice =
+            KubeConfigOptions { context: options.place.context.clone(), ..KubeConfigOptions::default() };
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let config = match &options.kubeconfig {
+        let config = match &options.place.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice)
                 .await
                 .map_err(Into::into),

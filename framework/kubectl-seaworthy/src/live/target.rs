@@ -120,7 +120,7 @@ async fn served_kind(
 }
 
 fn default_namespace(cluster: &Cluster, options: &Common) -> String {
-    options.namespace.as_deref().unwrap_or(cluster.client.default_namespace()).to_owned()
+    options.place.namespace.as_deref().unwrap_or(cluster.client.default_namespace()).to_owned()
 }
 
 impl Targets {

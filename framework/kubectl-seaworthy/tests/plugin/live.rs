@@ -47,6 +47,8 @@ async fn one_of_two_is_tolerated_unless_the_floor_is_all(cluster: &Cluster) -> R
         .says(CAUSE)
         .prints("BelowFloor");
     plugin(cluster, &all("--timeout 0")).await.exits(1).says(CAUSE);
+    // Its pods have lacked a node for longer than this deadline, though the wait has only begun.
+    plugin(cluster, &all("--timeout 0 --deadline 1s")).await.exits(1).says("Stalled (BelowFloor)");
     // No object changes at a deadline, so only the plugin's own timer can end this wait.
     plugin(cluster, &all("--timeout 1h --deadline 15s"))
         .await
@@ -54,7 +56,7 @@ async fn one_of_two_is_tolerated_unless_the_floor_is_all(cluster: &Cluster) -> R
         .says("Stalled (BelowFloor)")
         .says(CAUSE);
     assert_eq!(
-        plugin(cluster, "status -n short -o json").await.exits(0).states(),
+        plugin(cluster, "-n short status -o json").await.exits(0).states(),
         ["Deployment/app Degraded"]
     );
     Ok(())
@@ -75,7 +77,7 @@ async fn rendered_manifests_are_awaited_together(cluster: &Cluster) -> Result {
     let chart = include_str!("fixtures/chart.yaml");
     let mut set = workload("StatefulSet", "shop", 3, 1, Rule::Preferred);
     let mut widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}});
-    let hook = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "t", "annotations": {"helm.sh/hook": "test"}}});
+    let hook = "{apiVersion: v1, kind: Pod, metadata: {name: t, annotations: {helm.sh/hook: test}}}";
     set["metadata"].as_object_mut().unwrap().remove("namespace");
     let rendered = format!("{chart}---\n{hook}\n---\n{set}\n---\n{widget}\n");
     let arguments = "wait -f - -n shop --grace 1h --timeout 1h -o json";

@@ -23,14 +23,15 @@ enum Outcome {
     /// It stops with these pods (see [`Moment::pods`]), and finishes with this maxUnavailable.
     Deadlocks([usize; 4], u32),
     /// A StatefulSet's stops with these pods, and finishes when scaled to what fits and back.
-    DeadlocksUntilScaled([usize; 4]),
+    NeedsScaling([usize; 4]),
     /// The new image crashes, and an old pod serves on.
     Crashes,
 }
 use Outcome::*;
 
 fn rolling(max_unavailable: impl Into<Value>, max_surge: impl Into<Value>) -> Value {
-    json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": max_unavailable.into(), "maxSurge": max_surge.into()}})
+    let budget = json!({"maxUnavailable": max_unavailable.into(), "maxSurge": max_surge.into()});
+    json!({"type": "RollingUpdate", "rollingUpdate": budget})
 }
 
 fn deployment(name: &str, (replicas, nodes): (u32, u32), rule: Rule, strategy: Value) -> Value {
@@ -80,8 +81,8 @@ fn table() -> Vec<(Value, Outcome)> {
         (deployment("two-on-two-1",   (2, 2), Required,    rolling(1, 0)),               without_gap),
         (deployment("three-on-two-1", (3, 2), Required,    rolling(1, 0)),               Deadlocks([2, 0, 0, 1], 2)),
         (deployment("three-on-two-2", (3, 2), Required,    rolling(2, 0)),               without_gap),
-        (stateful_set("ordered", "OrderedReady"),                                        DeadlocksUntilScaled([1, 1, 0, 0])),
-        (stateful_set("parallel", "Parallel"),                                           DeadlocksUntilScaled([1, 0, 0, 1])),
+        (stateful_set("ordered", "OrderedReady"),                                        NeedsScaling([1, 1, 0, 0])),
+        (stateful_set("parallel", "Parallel"),                                           NeedsScaling([1, 0, 0, 1])),
         (daemon_set("daemon-default", rolling(1, 0)),                                    Deadlocks([1, 0, 0, 1], 2)),
         (daemon_set("daemon-surge", rolling(0, 1)),                                      without_gap),
     ]
@@ -117,15 +118,14 @@ async fn replay(cluster: &Cluster, mut workload: Value, outcome: Outcome) -> Res
     for moment in std::mem::take(&mut observer.history).iter().filter(|moment| !moment.verdict.is_open()) {
         assert!(quiet.contains(&moment.verdict.reason()), "{name}: alarming during the install: {moment:#?}");
     }
-    let deadlocks = matches!(outcome, Deadlocks(..) | DeadlocksUntilScaled(_));
+    let deadlocks = matches!(outcome, Deadlocks(..) | NeedsScaling(_));
     let warned = !installed.verdict.warnings().is_empty();
     assert_eq!(warned, deadlocks && installed.verdict.state() == State::Degraded, "{name}: {installed:#?}");
 
     let image = if outcome == Crashes { CRASHING } else { NEW };
     set_image(&mut workload, image);
     cluster.apply_object(&workload).await?;
-    let arguments = format!("wait {kind}/app -n {name} --floor 1 --grace 1m --timeout 1h");
-    let arguments = if outcome == Crashes { arguments.replace("1m", "1s") } else { arguments };
+    let arguments = format!("wait {kind}/app -n {name} --floor 1 --grace 2s --timeout 1h");
     let wait = Running::start(command(cluster.kubeconfig(), &arguments), "").await;
 
     match outcome {
@@ -144,7 +144,7 @@ async fn replay(cluster: &Cluster, mut workload: Value, outcome: Outcome) -> Res
             workload["spec"][strategy]["rollingUpdate"]["maxUnavailable"] = json!(remedy);
             cluster.apply_object(&workload).await?;
         }
-        DeadlocksUntilScaled(pods) => {
+        NeedsScaling(pods) => {
             let message = blocked(&mut observer, &name, pods).await;
             assert!(message.contains("scale to 1 and back"), "{name}: {message}");
             workload["spec"]["replicas"] = json!(1);

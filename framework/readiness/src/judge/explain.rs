@@ -12,7 +12,8 @@ const NAMED_PODS: usize = 3;
 /// The longest pod name in a message. Generated names are never longer.
 const NAME_LIMIT: usize = 63;
 
-pub(super) const NO_NODES: &str = "No node is eligible, so nothing serves. If one should be, check the node selector, affinity and tolerations.";
+pub(super) const NO_NODES: &str = "No node is eligible, so nothing serves. \
+    If one should be, check the node selector, affinity and tolerations.";
 pub(super) const PAUSED: &str =
     "Paused before its template was rolled out: `kubectl rollout resume` continues.";
 

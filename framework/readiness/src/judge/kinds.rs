@@ -121,7 +121,8 @@ fn definition(conditions: &Conditions, clock: &Clock) -> Finding {
 fn by_conditions(workload: &Workload, resource: &Resource, policy: &Policy, clock: &Clock) -> Finding {
     let conditions = &resource.conditions;
     let observed = resource.observed_generation.or_else(|| conditions.get("Ready")?.observed_generation);
-    if observed.is_some_and(|observed| Some(observed) < workload.generation) {
+    // A status restored from a backup can be ahead of the generation, and is no more current for that.
+    if observed.zip(workload.generation).is_some_and(|(observed, generation)| observed != generation) {
         return explain::not_observed();
     }
     if resource.expects_status

@@ -1,7 +1,7 @@
 //! A pod, reduced to its owner, its revision and how far it has come.
 
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::metadata::{Conditions, Metadata, list, nullable};
 use crate::text;
@@ -111,7 +111,7 @@ struct Container {
 #[serde(rename_all = "camelCase")]
 struct ContainerState {
     waiting: Option<Detail>,
-    running: Option<IgnoredAny>,
+    running: Option<Detail>,
     terminated: Option<Detail>,
 }
 
@@ -124,6 +124,8 @@ struct Detail {
     message: String,
     #[serde(deserialize_with = "nullable")]
     exit_code: i64,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
 }
 
 impl From<Wire> for Pod {
@@ -163,16 +165,30 @@ impl Status {
             self.reason.as_deref().unwrap_or(""),
             self.message.as_deref().unwrap_or(""),
         );
-        if own.is_empty() { self.containers().find_map(Container::failure).unwrap_or(own) } else { own }
+        if own.is_empty() {
+            self.containers().find_map(|container| container.failure(None)).unwrap_or(own)
+        } else {
+            own
+        }
     }
 
     fn bound(&self) -> (Stage, Option<Timestamp>, String) {
         let unready = self.conditions.get("Ready");
-        if let Some(failure) = self.containers().find_map(Container::failure) {
-            return (Stage::Failing, unready.and_then(|ready| ready.last_transition_time), failure);
+        let unready_since = unready.and_then(|ready| ready.last_transition_time);
+        if let Some((container, failure)) =
+            self.containers().find_map(|c| Some((c, c.failure(unready_since)?)))
+        {
+            // A pod is unready from its start, which may be long before it first fails.
+            let initialized = self.conditions.if_true("Initialized").and_then(|c| c.last_transition_time);
+            return (Stage::Failing, unready_since.max(initialized).max(container.only_exit()), failure);
         }
-        let cause =
-            self.containers().find_map(Container::delay).or_else(|| unready.map(|ready| ready.explanation()));
+        let explanation = || unready.map(|ready| ready.explanation()).filter(|text| !text.is_empty());
+        // The node controller marks the pods of a silent node unready, and gives no reason.
+        let silent =
+            unready.is_some() && !self.container_statuses.is_empty() && self.containers().all(|c| c.ready);
+        let cause = (self.containers().find_map(Container::delay)).or_else(explanation).or_else(|| {
+            silent.then(|| "its containers were last seen ready, so its node may be lost".to_owned())
+        });
         (Stage::Starting, None, cause.unwrap_or_default())
     }
 
@@ -202,7 +218,7 @@ impl Status {
 }
 
 impl Container {
-    fn failure(&self) -> Option<String> {
+    fn failure(&self, unready_since: Option<Timestamp>) -> Option<String> {
         let name = &self.name;
         let waiting = self.state.waiting.as_ref();
         let looping = waiting.is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
@@ -220,12 +236,24 @@ impl Container {
             "" | "Error" => exit.exit_code.to_string(),
             reason => format!("{} ({reason})", exit.exit_code),
         };
-        // A crash loop passes through running, terminated and waiting. One text for all three saves writes.
-        Some(if looping || self.restart_count > 1 {
+        let started = self.state.running.as_ref().and_then(|running| running.started_at);
+        Some(if started.is_some() && started < unready_since {
+            format!("container {name} has turned unready, last exit code {code}")
+        } else if looping || self.restart_count > 1 {
+            // A loop passes through running, terminated and waiting. One text for all three saves writes.
             format!("container {name} is in CrashLoopBackOff, last exit code {code}")
         } else {
             format!("container {name} exited with code {code}")
         })
+    }
+
+    /// When it exited, if it has done so just once.
+    fn only_exit(&self) -> Option<Timestamp> {
+        match self.restart_count {
+            0 => self.state.terminated.as_ref()?.finished_at,
+            1 if self.state.running.is_some() => self.last_state.terminated.as_ref()?.finished_at,
+            _ => None,
+        }
     }
 
     fn delay(&self) -> Option<String> {

@@ -11,7 +11,9 @@ const CREATED: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 fn object(api_version: &str, kind: &str, spec: Value, status: Value) -> Case {
     let metadata = json!({"name": "it", "uid": "1", "generation": 2, "creationTimestamp": CREATED});
-    let workload = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status});
+    let workload = json!({
+        "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status,
+    });
     Case::of(workload, CREATED + seconds(10))
 }
 
@@ -103,6 +105,7 @@ fn claims_services_and_definitions_wait_for_what_makes_them_usable() {
 fn custom_resources_follow_kstatus() {
     custom(json!(null)).is(Ready, None);
     custom(json!({"observedGeneration": 1})).is(Progressing, NotObserved);
+    custom(json!({"observedGeneration": 7})).is(Progressing, NotObserved);
     custom(json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}))
         .is(Progressing, NotObserved);
     custom(conditions(&[("Ready", "Unknown")])).is(Progressing, Reported);

@@ -115,3 +115,23 @@ fn a_field_of_the_wrong_type_is_named() {
         "spec.strategy.rollingUpdate.maxSurge: expected a number of pods or a percentage"
     );
 }
+
+#[test]
+fn a_pod_that_ran_well_and_turned_unready_is_not_said_to_loop() {
+    let mut case = Case::recorded("deploy-healthy");
+    let now = case.now;
+    let ready = condition(case.bound_pod(), "Ready");
+    (ready["status"], ready["lastTransitionTime"]) = (json!("False"), json!(now));
+    assert!(
+        case.verdict().message().ends_with("its containers were last seen ready, so its node may be lost.")
+    );
+
+    let container = &mut case.bound_pod()["status"]["containerStatuses"][0];
+    (container["ready"], container["restartCount"]) = (json!(false), json!(9));
+    container["lastState"] = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
+    let verdict = case.verdict();
+    assert!(
+        verdict.message().contains("app has turned unready, last exit code 137 (OOMKilled)"),
+        "{verdict:?}"
+    );
+}

@@ -76,7 +76,11 @@ pub(crate) fn scenes() -> impl Strategy<Value = Scene> {
     let rolling = (0..3, 0..3, select(vec![0, 0, 0, 1, 2])).prop_map(|(unavailable, surge, partition)| {
         json!({"rollingUpdate": {"maxUnavailable": unavailable, "maxSurge": surge, "partition": partition}})
     });
-    let strategy = prop_oneof![4 => rolling, 1 => Just(json!({"type": "OnDelete"})), 1 => Just(json!({"type": "Recreate"}))];
+    let strategy = prop_oneof![
+        4 => rolling,
+        1 => Just(json!({"type": "OnDelete"})),
+        1 => Just(json!({"type": "Recreate"})),
+    ];
     let shape = (
         select(vec!["Deployment", "StatefulSet", "DaemonSet"]),
         prop_oneof![vec(pod_plan(1), 0..7), vec(pod_plan(20), 0..7)],
@@ -130,7 +134,7 @@ impl Scene {
             let owner = if self.kind == "Deployment" { hash } else { "app" };
             plan.pod(metadata(&format!("app-{ordinal}"), owner, hash, plan.age))
         };
-        let refusal = |age| json!([{"type": "ReplicaFailure", "status": "True", "lastTransitionTime": NOW - seconds(age)}]);
+        let refusal = |at| json!([{"type": "ReplicaFailure", "status": "True", "lastTransitionTime": at}]);
         let workload = json!({
             "apiVersion": "apps/v1", "kind": self.kind, "metadata": metadata("app", "", "", 300),
             "spec": {
@@ -140,7 +144,7 @@ impl Scene {
             },
             "status": {
                 "observedGeneration": 1, "desiredNumberScheduled": self.desired, "updateRevision": "new",
-                "conditions": self.refused.map(refusal),
+                "conditions": self.refused.map(|age| refusal(NOW - seconds(age))),
             },
         });
         Case {
@@ -157,7 +161,12 @@ impl Scene {
 impl PodPlan {
     fn pod(&self, metadata: Value) -> Value {
         let since = NOW - seconds(self.age);
-        let conditions = |name, status, reason, message: &str| json!([{"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": since}]);
+        let conditions = |name, status, reason, message: &str| {
+            json!([{
+                "type": name, "status": status, "reason": reason, "message": message,
+                "lastTransitionTime": since,
+            }])
+        };
         let name = metadata["name"].as_str().unwrap().to_owned();
         let mut pod = json!({"metadata": metadata});
         pod["status"]["conditions"] = match self.doing {

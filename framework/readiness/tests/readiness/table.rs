@@ -227,3 +227,25 @@ fn pods_of_others_are_ignored_and_a_missing_uid_matches_nothing() {
     case.pods.iter_mut().for_each(|pod| pod["metadata"]["ownerReferences"][0]["uid"] = json!(""));
     case.is(Progressing, PodsMissing);
 }
+
+#[test]
+fn a_slow_start_does_not_use_up_the_grace_of_a_first_failure() {
+    let mut case = Case::recorded("deploy-starting-plus-unschedulable");
+    let (failed, end) = (case.now - seconds(5), case.now + seconds(25));
+    let exit = json!({"terminated": {"exitCode": 1, "finishedAt": failed}});
+    for status in
+        [json!({"state": exit}), json!({"restartCount": 1, "state": {"running": {}}, "lastState": exit})]
+    {
+        case.bound_pod()["status"]["containerStatuses"] = json!([status]);
+        assert_eq!(case.is(Progressing, PodFailing).next_change(), Some(end), "{status}");
+    }
+    // Each exit of a loop is recent, so these cannot restart the timer.
+    case.bound_pod()["status"]["containerStatuses"][0]["restartCount"] = json!(2);
+    case.is(Stalled, PodFailing);
+
+    let status = &mut case.bound_pod()["status"];
+    status["containerStatuses"] = json!([{"state": {"waiting": {"reason": "ErrImagePull"}}}]);
+    let initialized = json!({"type": "Initialized", "status": "True", "lastTransitionTime": failed});
+    status["conditions"].as_array_mut().unwrap().push(initialized);
+    assert_eq!(case.is(Progressing, PodFailing).next_change(), Some(end));
+}
