@@ -61,7 +61,7 @@ pub(crate) struct Wait {
 
 #[derive(Args)]
 pub(crate) struct Common {
-    /// KIND/NAME..., or KIND[,KIND] [NAME...] [default: all Deployments, StatefulSets and DaemonSets]
+    /// Such as deploy/web, or kinds and then names, as in `deploy,sts web` [default: all Deployments, StatefulSets and DaemonSets]
     #[arg(value_name = "KIND/NAME")]
     pub(crate) objects: Vec<String>,
     /// A YAML or JSON file, a folder of them, or - for standard input: saved objects for status, manifests for wait
