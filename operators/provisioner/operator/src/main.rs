@@ -1,3 +1,10 @@
-//! A node provisioner that serves Karpenter's API.
+//! The provisioner on the simulated cloud.
 
-fn main() {}
+use std::process::ExitCode;
+
+use seaworthy_provisioner::{SimulatedCloud, operator};
+
+fn main() -> ExitCode {
+    let operator = operator(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), SimulatedCloud::default());
+    operator.process(SimulatedCloud::process()).main()
+}

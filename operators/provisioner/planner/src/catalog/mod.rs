@@ -4,7 +4,7 @@ mod ec2;
 mod price;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use ec2::EBS_DRIVER;
 pub use price::Price;
@@ -30,6 +30,12 @@ impl Catalog {
     /// The type of this name.
     pub fn get(&self, name: &str) -> Option<&InstanceType> {
         self.types.iter().find(|it| it.name == name)
+    }
+
+    /// The values that the label `key` has on any of its offerings.
+    pub fn values(&self, key: &str) -> BTreeSet<&str> {
+        let offerings = self.types.iter().flat_map(|kind| kind.offerings.iter().map(move |it| (kind, it)));
+        offerings.filter_map(|(kind, offering)| kind.label(offering, key)).collect()
     }
 
     /// Whether the cloud sets the label `key`, so that a pool can select by it but cannot choose its value.

@@ -69,6 +69,11 @@ impl Pod {
         self.node.is_none() && !self.terminating && !self.finished && self.daemon_set().is_none()
     }
 
+    /// Whether it has scheduling gates.
+    pub fn is_gated(&self) -> bool {
+        self.gated
+    }
+
     /// Adds a claim that a StatefulSet makes for the pod, in `class` or else the default class.
     pub fn add_generated_claim(&mut self, name: String, class: Option<String>) {
         self.claims.push(ClaimRef::Generated { name, class });

@@ -91,6 +91,17 @@ struct DaemonSetSpec {
 }
 
 impl DaemonSet {
+    /// Whether it has, or will have, a pod on `node`.
+    pub fn runs_on(&self, node: &super::Node) -> bool {
+        self.pod(&[]).is_some_and(|pod| pod.runs_on(node))
+    }
+
+    /// Whether it is the node plugin of this CSI driver, to judge by the socket folder that it mounts.
+    pub fn serves_driver(&self, driver: &str) -> bool {
+        let mut paths = self.spec.template.spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
+        paths.any(|host| host.path.split('/').any(|folder| folder == driver))
+    }
+
     /// The pod that it will put on a new node, under the DaemonSet's own name.
     pub(crate) fn pod(&self, limit_ranges: &[&LimitRange]) -> Option<Pod> {
         if self.metadata.deletion_timestamp.is_some() {
@@ -165,11 +176,18 @@ struct WireVolume {
     name: String,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<Ephemeral>,
+    host_path: Option<HostPath>,
     aws_elastic_block_store: Option<IgnoredAny>,
     gce_persistent_disk: Option<IgnoredAny>,
     azure_disk: Option<IgnoredAny>,
     iscsi: Option<IgnoredAny>,
     rbd: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct HostPath {
+    path: String,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]

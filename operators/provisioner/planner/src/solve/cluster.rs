@@ -50,7 +50,7 @@ impl<'a> Cluster<'a> {
             match nominated {
                 Some(node) if seat != nominated && has_victims(node) => preemptors.push((pod, node)),
                 _ => {
-                    seats.extend(seat.or(nominated).map(|node| (pending.len(), node)));
+                    seats.extend(seat.map(|node| (pending.len(), node)));
                     pending.push(pod);
                 }
             }

@@ -1,0 +1,115 @@
+//! NodeClaim.
+
+use std::collections::BTreeMap;
+
+use seaworthy::jiff::Timestamp;
+use seaworthy::prelude::*;
+use seaworthy_planner::label;
+use seaworthy_planner::model::Resources;
+
+use super::{Amounts, CEILING, NodeSpec, Operator, PLANNED_PODS};
+
+/// The node that is asked for. It cannot be changed.
+#[seaworthy::resource(
+    group = "karpenter.sh",
+    version = "v1",
+    kind = "NodeClaim",
+    category = "karpenter",
+    status = "NodeClaimStatus",
+    doc = "A request for one node, and the record of its launch. Deleting it removes the node.",
+    printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".metadata.labels.node\\.kubernetes\\.io/instance-type"}"#,
+    printcolumn = r#"{"name": "Capacity", "type": "string", "jsonPath": ".metadata.labels.karpenter\\.sh/capacity-type"}"#,
+    printcolumn = r#"{"name": "Zone", "type": "string", "jsonPath": ".metadata.labels.topology\\.kubernetes\\.io/zone"}"#,
+    printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".status.nodeName"}"#,
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "ID", "type": "string", "priority": 1, "jsonPath": ".status.providerID"}"#,
+    printcolumn = r#"{"name": "NodePool", "type": "string", "priority": 1, "jsonPath": ".metadata.labels.karpenter\\.sh/nodepool"}"#,
+    printcolumn = r#"{"name": "NodeClass", "type": "string", "priority": 1, "jsonPath": ".spec.nodeClassRef.name"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+pub(crate) struct NodeClaimSpec {
+    #[serde(flatten)]
+    pub node: NodeSpec,
+    /// What the node must have room for.
+    #[serde(default)]
+    pub resources: ClaimResources,
+}
+
+#[seaworthy::schema]
+#[derive(Default)]
+pub(crate) struct ClaimResources {
+    /// The requests of its pods and daemons, summed.
+    #[serde(default)]
+    pub requests: Amounts,
+}
+
+#[seaworthy::schema]
+#[derive(Default)]
+pub(crate) struct NodeClaimStatus {
+    /// The cloud's name for the instance.
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// The Node, once it has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    /// The capacity that the instance is expected to have.
+    #[serde(default, skip_serializing_if = "Amounts::is_empty")]
+    pub capacity: Amounts,
+    /// What pods are expected to be able to use of it.
+    #[serde(default, skip_serializing_if = "Amounts::is_empty")]
+    pub allocatable: Amounts,
+    /// How many volumes of each CSI driver it is expected to attach.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attach_slots: BTreeMap<String, i64>,
+    /// The framework writes these, and gives their schema.
+    #[serde(default, skip_serializing)]
+    #[schemars(skip)]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Condition {
+    r#type: String,
+    status: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+impl NodeClaim {
+    pub(crate) fn pool(&self) -> Option<&str> {
+        self.labels().get(label::NODE_POOL).map(String::as_str)
+    }
+
+    pub(crate) fn provider_id(&self) -> Option<&str> {
+        self.status.as_ref()?.provider_id.as_deref()
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Since when the condition has been True.
+    pub(crate) fn since(&self, condition: &str) -> Option<Timestamp> {
+        let mut conditions = self.status.as_ref()?.conditions.iter();
+        conditions.find(|it| it.r#type == condition && it.status == "True")?.last_transition_time
+    }
+
+    pub(crate) fn planned_pods(&self) -> impl Iterator<Item = &str> {
+        self.annotations()
+            .get(PLANNED_PODS)
+            .into_iter()
+            .flat_map(|list| list.split(','))
+            .filter(|it| !it.is_empty())
+    }
+
+    pub(crate) fn ceiling(&self) -> Resources {
+        self.annotations().get(CEILING).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The values that the claim allows for a label, its first choice first.
+    pub(crate) fn choices(&self, key: &str) -> &[String] {
+        let mut requirements = self.spec.node.requirements.iter();
+        requirements.find(|it| it.key == key && it.operator == Operator::In).map_or(&[], |it| &it.values)
+    }
+}

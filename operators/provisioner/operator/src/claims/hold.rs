@@ -1,0 +1,165 @@
+//! Holds a new node behind a cordon until it is fit for pods, then steers the planned pods to it.
+//!
+//! Every DaemonSet tolerates a cordon, so the network and storage plugins land while other pods wait.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::{self as core, Node, Taint};
+use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
+use seaworthy::kube::Resource;
+use seaworthy::kube::api::Patch;
+use seaworthy::prelude::*;
+use seaworthy_planner::label;
+use seaworthy_planner::model::{CsiNode, DaemonSet, Pod};
+use serde_json::{Value, json};
+
+use crate::api::{CEILING, HELD, NodeClaim, PLANNED_PODS, UNREGISTERED};
+use crate::cloud::Instance;
+use crate::fleet::{self, CORDON_TAINT};
+use crate::views::{Machine, PENDING, Seen};
+
+/// How many pods are nominated at once.
+const NOMINATIONS: usize = 8;
+
+/// The taints and startup taints that the claim gives its node.
+pub(super) fn taints(claim: &NodeClaim) -> impl Iterator<Item = Taint> {
+    claim.spec.node.taints.iter().chain(&claim.spec.node.startup_taints).map(|taint| Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone(),
+        effect: format!("{:?}", taint.effect),
+        time_added: None,
+    })
+}
+
+/// Gives the Node what the claim says, and swaps the unregistered taint for the cordon, all in one write.
+pub(super) async fn register(
+    claim: &NodeClaim,
+    instance: &Instance,
+    machine: &Machine,
+    cx: &Context,
+) -> Result<Arc<Machine>> {
+    let mut labels = super::launch::own_labels(claim, &instance.labels);
+    labels.insert(label::REGISTERED.into(), "true".into());
+    let mut annotations = claim.annotations().clone();
+    annotations
+        .retain(|key, _| ![PLANNED_PODS, CEILING].contains(&key.as_str()) && !key.starts_with("kubectl."));
+    if !machine.cordoned {
+        annotations.insert(HELD.into(), "true".into());
+    }
+    let missing =
+        |new: &Taint| !machine.taints.iter().any(|old| (&old.key, &old.effect) == (&new.key, &new.effect));
+    let kept = machine.taints.iter().filter(|taint| taint.key != UNREGISTERED).cloned();
+    let taints: Vec<_> = kept.chain(taints(claim).filter(missing)).collect();
+    let owners: Vec<_> = machine.owners.iter().cloned().chain(claim.owner_ref(&())).collect();
+    let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owners});
+    write(machine, metadata, json!({"taints": taints, "unschedulable": true}), cx).await?;
+    cx.get::<Machine>(&machine.node.name)?.ok_or_else(|| Stop::waiting("NodeDeleted", "its Node was deleted"))
+}
+
+/// What the node still waits for, if anything.
+pub(super) fn unfinished(
+    claim: &NodeClaim,
+    instance: &Instance,
+    machine: &Machine,
+    cx: &Context,
+) -> Result<Option<Stop>> {
+    let has_taint = |key: &str| machine.taints.iter().any(|taint| taint.key == key);
+    let passing =
+        machine.taints.iter().any(|taint| taint.key != CORDON_TAINT && fleet::is_passing(&taint.key));
+    // If Kubernetes added its taint for the cordon after the release, the nominated pods would be turned away.
+    if machine.ready_since.is_none() || passing || (machine.cordoned && !has_taint(CORDON_TAINT)) {
+        return Ok(Some(Stop::waiting("NodeNotReady", "its Node is not Ready")));
+    }
+    let starting =
+        |key: &str, effect: String| machine.taints.iter().any(|it| it.key == key && it.effect == effect);
+    if let Some(taint) =
+        claim.spec.node.startup_taints.iter().find(|it| starting(&it.key, format!("{:?}", it.effect)))
+    {
+        return Ok(Some(Stop::waiting(
+            "StartupTaintsExist",
+            format!("its Node still has the taint {}", taint.key),
+        )));
+    }
+    let requests = claim.spec.resources.requests.resources();
+    let absent =
+        |(name, amount): &(&str, i64)| *amount > 0 && machine.node.allocatable.get(name).unwrap_or(0) == 0;
+    if let Some((name, _)) = requests.iter().find(absent) {
+        return Ok(Some(Stop::waiting(
+            "ResourceNotRegistered",
+            format!("its Node does not offer {name} yet"),
+        )));
+    }
+    let driver = missing_driver(claim, instance, machine, cx)?;
+    Ok(driver
+        .map(|name| Stop::waiting("DriverNotRegistered", format!("its CSINode does not list {name} yet"))))
+}
+
+/// A CSI driver that will have an attach limit on this node, and has not reported it. Until it has,
+/// kube-scheduler believes that there is none.
+fn missing_driver(
+    claim: &NodeClaim,
+    instance: &Instance,
+    machine: &Machine,
+    cx: &Context,
+) -> Result<Option<String>> {
+    let (reported, daemons) = (cx.get::<Seen<CsiNode>>(&machine.node.name)?, cx.list::<Seen<DaemonSet>>()?);
+    let node = fleet::of_claim(claim, Some(machine), &[], Timestamp::now());
+    let is_expected = |driver: &str| {
+        let mut plugins = daemons.iter().filter(|daemon| daemon.serves_driver(driver)).peekable();
+        match plugins.peek() {
+            Some(_) => plugins.any(|plugin| plugin.runs_on(node.as_ref().unwrap_or(&machine.node))),
+            None => instance.attach_slots.contains_key(driver),
+        }
+    };
+    let attaching =
+        cx.list::<CSIDriver>()?.into_iter().filter(|driver| driver.spec.attach_required != Some(false));
+    let is_listed = |driver: &str| reported.as_ref().is_some_and(|csi| csi.drivers.contains_key(driver));
+    Ok(attaching.map(|driver| driver.name_any()).find(|driver| !is_listed(driver) && is_expected(driver)))
+}
+
+/// Marks the node initialized and lifts our cordon. Another's stays.
+pub(super) async fn release(claim: &NodeClaim, machine: &Machine, cx: &Context) -> Result {
+    let metadata = json!({"labels": {label::INITIALIZED: "true"}, "annotations": {HELD: null}});
+    if !(machine.held && machine.cordoned) {
+        return write(machine, metadata, json!({}), cx).await;
+    }
+    nominate(claim, &machine.node.name, cx).await?;
+    let taints: Vec<_> = machine.taints.iter().filter(|taint| taint.key != CORDON_TAINT).collect();
+    write(machine, metadata, json!({"unschedulable": null, "taints": taints}), cx).await
+}
+
+/// Left alone, kube-scheduler fills a new node with whichever pods come first, and strands others.
+async fn nominate(claim: &NodeClaim, node: &str, cx: &Context) -> Result {
+    let pending = cx.find::<Seen<Pod>>(PENDING)?;
+    let planned: std::collections::HashSet<_> =
+        claim.planned_pods().filter_map(|key| key.split_once('/')).collect();
+    let (own, rivals): (Vec<_>, Vec<_>) =
+        pending.into_iter().partition(|it| planned.contains(&(&it.namespace, &it.name)));
+    if rivals.is_empty() {
+        return Ok(());
+    }
+    let nominate = |pod: Arc<Seen<Pod>>| async move {
+        // The test fails if the pod was nominated meanwhile, by a preemption; and a bound pod refuses the field.
+        let patch = json!([
+            {"op": "test", "path": "/status/nominatedNodeName", "value": null},
+            {"op": "test", "path": "/spec/nodeName", "value": null},
+            {"op": "add", "path": "/status/nominatedNodeName", "value": node},
+        ]);
+        let patch = Patch::Json(serde_json::from_value(patch)?);
+        match cx.patch_status::<core::Pod>((&pod.namespace, &pod.name), patch).await {
+            Err(error) if !matches!(error.code(), Some(404 | 409 | 422)) => Err(Stop::from(error)),
+            _ => Ok(()),
+        }
+    };
+    let open: Vec<_> = own.into_iter().filter(|pod| pod.nominated_node.is_none()).map(nominate).collect();
+    stream::iter(open).buffer_unordered(NOMINATIONS).try_collect().await
+}
+
+/// Lists are replaced whole, so the write holds only if the Node is as we saw it.
+async fn write(machine: &Machine, mut metadata: Value, spec: Value, cx: &Context) -> Result {
+    metadata["resourceVersion"] = json!(machine.version.0);
+    cx.patch::<Node>(&machine.node.name, Patch::Merge(json!({"metadata": metadata, "spec": spec}))).await?;
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Launches a claim's instance, and records what the cloud chose.
+
+use std::time::{Duration, Instant};
+
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::Taint;
+use seaworthy::kube::api::Patch;
+use seaworthy::prelude::*;
+use seaworthy_planner::catalog::{InstanceType, Offering};
+use seaworthy_planner::label;
+use seaworthy_planner::model::{Labels, Pool};
+use serde_json::json;
+
+use super::{Claims, hold};
+use crate::api::{NodeClaim, NodeClaimStatus, Operator, UNREGISTERED};
+use crate::cloud::{Cloud, Instance, Launch, Request, StockOut};
+use crate::setbacks::Revision;
+
+impl<C: Cloud> Claims<C> {
+    pub(super) async fn launch(
+        &self,
+        claim: &NodeClaim,
+        cx: &mut Context,
+        timeout: Duration,
+    ) -> Result<Instance> {
+        match self.try_launch(claim, cx).await {
+            Ok(Some(instance)) => Ok(instance),
+            Ok(None) => {
+                Err(self.abandon(claim, cx, "InsufficientCapacity", "all that it allowed is sold out").await)
+            }
+            // Whoever wrote a claim by hand will want to read what is wrong with it.
+            Err(stop) if claim.pool().is_none() => {
+                cx.set_condition("Launched", None, stop.reason(), &stop);
+                Err(stop)
+            }
+            Err(stop) => {
+                let created = claim.creation_timestamp().map_or_else(Timestamp::now, |time| time.0);
+                Err(self.wait(claim, cx, "Launched", stop, (created, timeout, "LaunchFailed")).await)
+            }
+        }
+    }
+
+    /// `None` if every offering is sold out.
+    async fn try_launch(&self, claim: &NodeClaim, cx: &Context) -> Result<Option<Instance>> {
+        let (class, catalog) = self.0.class(cx, &claim.spec.node.node_class_ref.name).await?;
+        let (revision, setbacks) = (Revision::of(&*class), &self.0.setbacks);
+        let mut allowed = Pool::new("", setbacks.apply(&revision, catalog, Instant::now()));
+        allowed.requirements = claim.spec.node.requirements.iter().map(|it| it.to_model()).collect();
+        let mut offerings = offerings(claim, &allowed);
+        if offerings.is_empty() {
+            return Err(Stop::terminal(
+                "NoInstanceTypes",
+                "no instance type meets spec.requirements and spec.resources",
+            ));
+        }
+        offerings.retain(|(_, offering)| offering.available);
+        if offerings.is_empty() {
+            return Ok(None);
+        }
+        let unregistered = Taint { key: UNREGISTERED.into(), effect: "NoExecute".into(), ..Taint::default() };
+        let request = Request {
+            claim: &claim.name_any(),
+            claim_uid: &claim.uid().unwrap_or_default(),
+            offerings,
+            labels: &own_labels(claim, &Labels::new()),
+            taints: hold::taints(claim).chain([unregistered]).collect(),
+        };
+        match self.0.cloud.launch(cx, &class, &request).await? {
+            Launch::Started(instance) => Ok(Some(instance)),
+            Launch::SoldOut(more) => {
+                let tried = request.offerings.iter().map(|(kind, offering)| StockOut::of(kind, offering));
+                setbacks.note_sold_out(&revision, tried.chain(more), Instant::now());
+                Ok(None)
+            }
+        }
+    }
+}
+
+/// What would serve the claim: cheapest first, and between equals in the order that it lists.
+fn offerings<'p>(claim: &NodeClaim, allowed: &'p Pool) -> Vec<(&'p InstanceType, &'p Offering)> {
+    let (requests, ceiling) = (claim.spec.resources.requests.resources(), claim.ceiling());
+    let mut offerings = allowed.offerings();
+    offerings.retain(|(kind, _)| {
+        requests.iter().all(|(name, amount)| amount <= kind.allocatable.get(name).unwrap_or(0))
+            && ceiling.iter().all(|(name, most)| kind.capacity.get(name).unwrap_or(0) <= most)
+    });
+    let place = |key, value: &str| claim.choices(key).iter().position(|it| it == value);
+    offerings.sort_by_cached_key(|(kind, it)| {
+        (it.price, place(label::INSTANCE_TYPE, &kind.name), place(label::ZONE, &it.zone))
+    });
+    offerings
+}
+
+/// The claim's labels, those that its requirements settle, and then the cloud's.
+pub(super) fn own_labels(claim: &NodeClaim, cloud: &Labels) -> Labels {
+    let settled =
+        claim.spec.node.requirements.iter().filter(|it| it.operator == Operator::In && it.values.len() == 1);
+    let settled = settled.map(|requirement| (requirement.key.clone(), requirement.values[0].clone()));
+    settled.chain(claim.labels().clone()).chain(cloud.clone()).collect()
+}
+
+pub(super) async fn record(claim: &NodeClaim, instance: &Instance, cx: &mut Context) -> Result {
+    if claim.provider_id().is_none()
+        && instance.labels.iter().any(|(key, it)| claim.labels().get(key) != Some(it))
+    {
+        let patch = json!({"metadata": {"uid": claim.uid(), "labels": instance.labels}});
+        cx.patch::<NodeClaim>(&claim.name_any(), Patch::Merge(patch)).await?;
+    }
+    cx.set_condition("Launched", true, "Launched", "");
+    cx.set_status(&NodeClaimStatus {
+        provider_id: Some(instance.provider_id.clone()),
+        capacity: (&instance.capacity).into(),
+        allocatable: (&instance.allocatable).into(),
+        attach_slots: instance.attach_slots.clone(),
+        ..NodeClaimStatus::default()
+    })
+}

@@ -1,0 +1,170 @@
+//! The NodeClaim controller: from a claim to an instance, to a registered Node, to one that takes pods.
+
+mod hold;
+mod launch;
+mod orphans;
+mod timeouts;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use seaworthy::Access;
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::Node;
+use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
+use seaworthy::kube::Resource;
+use seaworthy::prelude::*;
+use seaworthy_planner::model::{CsiNode, DaemonSet, Pod};
+
+pub(crate) use orphans::task as orphans;
+pub(crate) use timeouts::Timeouts;
+
+use crate::api::{FINALIZER, Invalid, NodeClaim, NodeClaimStatus, NodePool};
+use crate::setbacks::Revision;
+use crate::views::{Machine, Seen};
+use crate::{Cloud, Provisioner, time_left};
+
+/// How often a cloud that cannot be watched is asked whether an instance has gone.
+const TERMINATION_POLL: Duration = Duration::from_secs(5);
+
+pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
+    let controller = Controller::new(Claims(provisioner.clone()))
+        .rule("self.spec == oldSelf.spec", "spec cannot be changed")
+        .finalizer(FINALIZER)
+        .uses(Access::to::<NodeClaim>().delete())
+        .uses(Access::watch::<Machine>().patch().delete())
+        .uses(Access::watch::<Seen<Pod>>().patch_status())
+        .watches::<NodePool>()
+        .watches::<CSIDriver>()
+        .watches::<Seen<CsiNode>>()
+        .watches::<Seen<DaemonSet>>();
+    provisioner.cloud_access().fold(controller, Controller::uses)
+}
+
+struct Claims<C>(Arc<Provisioner<C>>);
+
+impl<C: Cloud> Reconciler for Claims<C> {
+    type Resource = NodeClaim;
+
+    fn manages(&self, claim: &NodeClaim) -> bool {
+        claim.spec.node.node_class_ref.is::<C::Class>()
+    }
+
+    async fn reconcile(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
+        let timeouts = validate(claim).map_err(|invalid| Stop::terminal("InvalidSpec", invalid))?;
+        let now = Timestamp::now();
+
+        let instance = match self.0.cloud.instance(cx, &claim.uid().unwrap_or_default()).await? {
+            Some(instance) if !instance.terminating => instance,
+            None if claim.provider_id().is_none() => self.launch(claim, cx, timeouts.launch).await?,
+            _ => return Err(self.abandon(claim, cx, "InstanceGone", "its instance was terminated").await),
+        };
+        launch::record(claim, &instance, cx).await?;
+
+        let Some(machine) = cx.find::<Machine>(&instance.provider_id)?.pop().filter(|it| !it.terminating)
+        else {
+            if claim.since("Registered").is_some() {
+                return Err(self.abandon(claim, cx, "NodeDeleted", "its Node was deleted").await);
+            }
+            let deadline =
+                (claim.since("Launched").unwrap_or(now), timeouts.registration, "RegistrationTimeout");
+            let waiting = Stop::waiting("Booting", "its Node has not joined the cluster");
+            return Err(self.wait(claim, cx, "Registered", waiting, deadline).await);
+        };
+        let machine = if machine.is_registered() {
+            machine
+        } else {
+            hold::register(claim, &instance, &machine, cx).await?
+        };
+        cx.set_status(&NodeClaimStatus { node_name: Some(machine.node.name.clone()), ..Default::default() })?;
+        cx.set_condition("Registered", true, "Registered", "");
+
+        if !machine.is_initialized() {
+            if let Some(waiting) = hold::unfinished(claim, &instance, &machine, cx)? {
+                let since = claim.since("Registered").unwrap_or(now);
+                // A node that someone has uncordoned may be running pods, so it is never given up.
+                let timeout =
+                    if machine.held && machine.cordoned { timeouts.initialization } else { Duration::MAX };
+                return Err(self
+                    .wait(claim, cx, "Initialized", waiting, (since, timeout, "InitializationTimeout"))
+                    .await);
+            }
+            hold::release(claim, &machine, cx).await?;
+            claim.pool().inspect(|pool| self.0.setbacks.note_success(pool));
+        }
+        cx.set_condition("Initialized", true, "Initialized", "");
+        Ok(())
+    }
+
+    async fn cleanup(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
+        let (cloud, uid) = (&self.0.cloud, claim.uid().unwrap_or_default());
+        cloud.terminate(cx, &uid).await?;
+        if cloud.instance(cx, &uid).await?.is_some() {
+            cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");
+            cx.requeue_after(TERMINATION_POLL);
+            return Err(Stop::waiting("InstanceTerminating", "its instance is shutting down"));
+        }
+        for machine in claim.provider_id().map(|id| cx.find::<Machine>(id)).transpose()?.unwrap_or_default() {
+            cx.delete::<Node>(&machine.node.name, &machine.uid).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The start of a stage, how long it may take, and the reason to give if it takes longer.
+type Deadline = (Timestamp, Duration, &'static str);
+
+impl<C: Cloud> Claims<C> {
+    /// Ends the pass with `stop`, which is why `condition` is not True yet. Past the deadline it gives the claim up
+    /// instead, and makes its pool rest.
+    async fn wait(
+        &self,
+        claim: &NodeClaim,
+        cx: &mut Context,
+        condition: &str,
+        stop: Stop,
+        deadline: Deadline,
+    ) -> Stop {
+        cx.set_condition(condition, None, stop.reason(), &stop);
+        let (since, timeout, reason) = deadline;
+        if let Some(left) = time_left(since, timeout) {
+            cx.requeue_after(left);
+            return stop;
+        }
+        let message = format!("a node was given up after {timeout:?}: {stop}");
+        if let Ok(Some(pool)) = cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
+            let class = cx.get::<C::Class>(&claim.spec.node.node_class_ref.name).ok().flatten();
+            let setup = (Revision::of(&*pool), class.map(|class| Revision::of(&*class)).unwrap_or_default());
+            self.0.setbacks.note_failure(&pool.name_any(), setup, reason, &message, Instant::now());
+        }
+        self.abandon(claim, cx, reason, &message).await
+    }
+
+    /// Deletes the claim, so that its pods are planned again. The event goes to the pool, which stays.
+    async fn abandon(&self, claim: &NodeClaim, cx: &mut Context, reason: &str, message: &str) -> Stop {
+        let (name, uid) = (claim.name_any(), claim.uid().unwrap_or_default());
+        if let Err(error) = cx.delete::<NodeClaim>(&name, &uid).await {
+            return error.into();
+        }
+        seaworthy::tracing::info!(reason, cause = message, "deleted the claim");
+        match cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
+            Ok(Some(pool)) => {
+                cx.warn_about(pool.object_ref(&()), reason, format!("A NodeClaim was deleted: {message}"))
+            }
+            _ => cx.warn(reason, format!("It was deleted: {message}")),
+        }
+        Stop::waiting(reason, message)
+    }
+}
+
+fn validate(claim: &NodeClaim) -> Result<Timeouts, Invalid> {
+    claim.spec.node.check().map_err(|invalid| invalid.under("spec"))?;
+    claim.spec.resources.requests.parse("spec.resources.requests")?;
+    if claim.spec.node.termination_grace_period.is_some() {
+        return Err(Invalid::new(
+            "spec.terminationGracePeriod",
+            "it is not supported, as nodes are not drained",
+        ));
+    }
+    Timeouts::read(claim.annotations()).map_err(|invalid| invalid.under("metadata"))
+}

@@ -1,0 +1,144 @@
+//! What is cached of the kinds that the provisioner only reads.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use seaworthy::View;
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use seaworthy_planner::{label, model};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::HELD;
+
+/// One of the planner's types, as a view. A change that the planner cannot see wakes nobody.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Seen<T>(pub T);
+
+impl<T> Deref for Seen<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The planner's types out of a list of views.
+pub(crate) fn inner<T>(views: &[Arc<Seen<T>>]) -> Vec<&T> {
+    views.iter().map(|view| &view.0).collect()
+}
+
+macro_rules! seen {
+    ($($model:ty: $kind:ty),*) => {$(
+        impl View for Seen<$model> {
+            type Of = $kind;
+
+            fn same_as(&self, other: &Self) -> bool {
+                self.0 == other.0
+            }
+        }
+    )*};
+}
+
+seen!(
+    model::DaemonSet: apps::DaemonSet,
+    model::LimitRange: core::LimitRange,
+    model::Namespace: core::Namespace,
+    model::VolumeClaim: core::PersistentVolumeClaim,
+    model::Volume: core::PersistentVolume,
+    model::StorageClass: storage::StorageClass,
+    model::CsiNode: storage::CSINode,
+    model::VolumeAttachment: storage::VolumeAttachment
+);
+
+/// The index value of the pods that wait for a node. Every pod is also found under the UID of its controller.
+pub(crate) const PENDING: &str = "pending";
+
+impl View for Seen<model::Pod> {
+    type Of = core::Pod;
+
+    fn index(&self) -> Vec<String> {
+        let owner = self.owner.iter().map(|owner| owner.uid.clone());
+        owner.chain(self.is_pending().then(|| PENDING.to_owned())).collect()
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// A Node, with what the life cycle of a claim needs beyond the planner's view. It is found by its provider ID.
+#[derive(Debug, Deserialize, PartialEq)]
+#[serde(try_from = "Value")]
+pub(crate) struct Machine {
+    pub node: model::Node,
+    pub uid: String,
+    pub provider_id: Option<String>,
+    pub cordoned: bool,
+    /// Whether it has our mark on its cordon.
+    pub held: bool,
+    pub terminating: bool,
+    pub ready_since: Option<Timestamp>,
+    /// As they are stored, so that a patch of either list loses nothing.
+    pub taints: Vec<core::Taint>,
+    pub owners: Vec<OwnerReference>,
+    pub version: Version,
+}
+
+/// A resource version, for conditional writes. Heartbeats change it, so it is left out of comparisons.
+#[derive(Debug)]
+pub(crate) struct Version(pub Option<String>);
+
+impl PartialEq for Version {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Machine {
+    pub(crate) fn is_registered(&self) -> bool {
+        self.node.labels.contains_key(label::REGISTERED)
+    }
+
+    pub(crate) fn is_initialized(&self) -> bool {
+        self.node.labels.contains_key(label::INITIALIZED)
+    }
+}
+
+impl TryFrom<Value> for Machine {
+    type Error = serde_json::Error;
+
+    fn try_from(json: Value) -> Result<Self, Self::Error> {
+        let node = model::Node::deserialize(&json)?;
+        let core::Node { metadata, spec, status } = core::Node::deserialize(json)?;
+        let (spec, conditions) = (spec.unwrap_or_default(), status.and_then(|status| status.conditions));
+        let ready = conditions.into_iter().flatten().find(|it| it.type_ == "Ready" && it.status == "True");
+        Ok(Self {
+            node,
+            uid: metadata.uid.unwrap_or_default(),
+            provider_id: spec.provider_id,
+            cordoned: spec.unschedulable == Some(true),
+            held: metadata.annotations.is_some_and(|annotations| annotations.contains_key(HELD)),
+            terminating: metadata.deletion_timestamp.is_some(),
+            ready_since: ready.map(|it| it.last_transition_time.map_or(Timestamp::UNIX_EPOCH, |time| time.0)),
+            taints: spec.taints.unwrap_or_default(),
+            owners: metadata.owner_references.unwrap_or_default(),
+            version: Version(metadata.resource_version),
+        })
+    }
+}
+
+impl View for Machine {
+    type Of = core::Node;
+
+    fn index(&self) -> Vec<String> {
+        self.provider_id.iter().cloned().collect()
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        self == other
+    }
+}

@@ -1,0 +1,206 @@
+//! The installed operator and its simulated cloud, under the RBAC that `manifests` prints.
+
+mod constraints;
+mod failures;
+mod life_cycle;
+mod scenarios;
+mod validation;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::time::Duration;
+
+use seaworthy::k8s_openapi::api::core::v1::{Node, Pod};
+use seaworthy::k8s_openapi::api::events::v1::Event;
+use seaworthy::kube::ResourceExt;
+use seaworthy::kube::api::{Api, DynamicObject};
+use seaworthy_testkit::{Cluster, Result};
+use serde_json::{Value, json};
+
+const OPERATOR: &str = "system:serviceaccount:seaworthy-system:seaworthy-provisioner";
+const CLOUD: &str = "system:serviceaccount:seaworthy-system:seaworthy-provisioner-cloud";
+const TYPE: &str = "node.kubernetes.io/instance-type";
+const ZONE: &str = "topology.kubernetes.io/zone";
+const POOL: &str = "karpenter.sh/nodepool";
+
+/// A cluster with the provisioner installed.
+struct Rig {
+    cluster: Cluster,
+    pools: Api<DynamicObject>,
+    claims: Api<DynamicObject>,
+    instances: Api<DynamicObject>,
+}
+
+impl Deref for Rig {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Rig {
+    async fn start() -> Result<Self> {
+        let cluster = Cluster::builder().timeout(Duration::from_secs(180)).start().await?;
+        cluster.install(env!("CARGO_BIN_EXE_seaworthy-provisioner")).await?;
+        Ok(Self {
+            pools: cluster.dynamic("karpenter.sh/v1", "NodePool", None).await?,
+            claims: cluster.dynamic("karpenter.sh/v1", "NodeClaim", None).await?,
+            instances: cluster.dynamic("seaworthy.dev/v1", "SimulatedInstance", None).await?,
+            cluster,
+        })
+    }
+
+    /// Applies a class with this spec, and [`pool`] of the same name with `changes` merged in.
+    async fn add_pool(&self, name: &str, class: Value, changes: Value) -> Result {
+        self.set_class(name, class).await?;
+        self.apply_object(&pool(name, changes)).await
+    }
+
+    async fn set_class(&self, name: &str, spec: Value) -> Result {
+        let kind = "SimulatedNodeClass";
+        self.apply_object(&json!({"apiVersion": "seaworthy.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})).await
+    }
+
+    /// Waits until `count` pods match `selector` and all run, and returns each one's Node.
+    async fn running(&self, selector: &str, count: usize) -> Result<BTreeMap<String, Node>> {
+        let runs = |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
+        let what = format!("{count} running pods");
+        let pods = self
+            .wait_for_list(&self.all::<Pod>(), selector, &what, |it| it.len() == count && it.iter().all(runs))
+            .await?;
+        let nodes = self.all::<Node>().list(&Default::default()).await?;
+        let node_of = |pod: &Pod| {
+            let name = &pod.spec.as_ref().unwrap().node_name;
+            (pod.name_any(), nodes.iter().find(|node| node.metadata.name == *name).unwrap().clone())
+        };
+        Ok(pods.iter().map(node_of).collect())
+    }
+
+    /// Waits until a pool has `count` claims, which are all Ready.
+    async fn ready_claims(&self, pool: &str, count: usize) -> Result<Vec<DynamicObject>> {
+        let ready = |claims: &[DynamicObject]| {
+            claims.len() == count && claims.iter().all(|claim| condition(claim, "Ready")["status"] == "True")
+        };
+        self.wait_for_list(&self.claims, &format!("{POOL}={pool}"), &format!("{count} ready claims"), ready)
+            .await
+    }
+
+    async fn wait_for_reason(
+        &self,
+        api: &Api<DynamicObject>,
+        name: &str,
+        kind: &str,
+        reason: &str,
+    ) -> Result<Value> {
+        let what = format!("to have {kind} with the reason {reason}");
+        let object = self.wait_for(api, name, &what, |it| condition(it, kind)["reason"] == reason).await?;
+        Ok(condition(&object, kind).clone())
+    }
+
+    async fn events(&self) -> Result<Vec<Event>> {
+        let mut events = self.all::<Event>().list(&Default::default()).await?.items;
+        events.retain(|event| event.reporting_controller.as_deref() == Some("seaworthy-provisioner"));
+        Ok(events)
+    }
+
+    /// Waits for a Warning of ours about the object `name`, and returns its note.
+    async fn warning(&self, name: &str, reason: &str) -> Result<String> {
+        self.wait_until(&format!("a {reason} warning about {name}"), async || {
+            let events = self.events().await.map_err(|error| error.to_string())?;
+            let about =
+                |it: &&Event| it.regarding.as_ref().is_some_and(|it| it.name.as_deref() == Some(name));
+            let is_it =
+                |it: &&Event| it.reason.as_deref() == Some(reason) && it.type_.as_deref() == Some("Warning");
+            let event = events.iter().filter(about).find(is_it);
+            event.and_then(|event| event.note.clone()).ok_or(format!("{} other events", events.len()))
+        })
+        .await
+    }
+
+    /// How many objects of a resource the operator has created.
+    async fn created(&self, resource: &str) -> Result<usize> {
+        let writes = self.writes_by(OPERATOR).await?;
+        Ok(writes
+            .iter()
+            .filter(|it| it.verb == "create" && it.resource == resource && it.code == 201)
+            .count())
+    }
+
+    async fn own_pod(&self, name: &str) -> Result<String> {
+        let selector = format!("app.kubernetes.io/name={name}");
+        Ok(self.running(&selector, 1).await?.into_keys().next().unwrap())
+    }
+
+    async fn kill_operator(&self) -> Result {
+        self.kill_pod("seaworthy-system", &self.own_pod("seaworthy-provisioner").await?).await
+    }
+
+    /// Both processes stop writing, and neither has logged an error.
+    async fn assert_settles(&self) -> Result {
+        self.wait_quiet(OPERATOR, Duration::from_secs(3)).await?;
+        let (operator, cloud) = tokio::join!(
+            self.assert_quiet(OPERATOR, Duration::from_secs(3)),
+            self.assert_quiet(CLOUD, Duration::from_secs(3))
+        );
+        operator.and(cloud)?;
+        for name in ["seaworthy-provisioner", "seaworthy-provisioner-cloud"] {
+            let log = self.logs("seaworthy-system", &self.own_pod(name).await?).await?;
+            assert!(!log.contains("ERROR"), "{log}");
+        }
+        Ok(())
+    }
+}
+
+fn condition<'o>(object: &'o DynamicObject, kind: &str) -> &'o Value {
+    let conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.into_iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+}
+
+fn merge(base: &mut Value, changes: Value) {
+    match changes {
+        Value::Object(fields) if base.is_object() => {
+            fields.into_iter().for_each(|(key, value)| merge(&mut base[&key], value));
+        }
+        other => *base = other,
+    }
+}
+
+/// A pool of on-demand m5 nodes that have the label `team=NAME`, with `changes` merged into its spec.
+fn pool(name: &str, changes: Value) -> Value {
+    let mut spec = json!({"template": {"metadata": {"labels": {"team": name}}, "spec": {
+        "nodeClassRef": {"group": "seaworthy.dev", "kind": "SimulatedNodeClass", "name": name},
+        "requirements": [
+            {"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["m5"]},
+            {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]},
+        ],
+    }}});
+    merge(&mut spec, changes);
+    json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Deployment of pods with the label `app=NAME`, that select `team` and have `changes` merged into their spec.
+fn deployment(name: &str, team: &str, replicas: u32, cpu: &str, changes: Value) -> Value {
+    let mut spec = json!({
+        "nodeSelector": {"team": team},
+        "containers": [{"name": "app", "image": "app:1", "resources": {"requests": {"cpu": cpu}}}],
+    });
+    merge(&mut spec, changes);
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": spec},
+    }})
+}
+
+fn apart_from(app: &str, key: &str) -> Value {
+    let term = json!({"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}});
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+}
+
+/// How many of the nodes have each value of a label.
+fn tally<'n>(nodes: impl IntoIterator<Item = &'n Node>, key: &str) -> Vec<(&'n str, usize)> {
+    let mut counts = BTreeMap::new();
+    nodes.into_iter().for_each(|node| *counts.entry(node.labels()[key].as_str()).or_insert(0) += 1);
+    counts.into_iter().collect()
+}
