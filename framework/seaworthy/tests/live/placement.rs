@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use kube::api::Patch;
+use kube::api::{Api, Patch};
+use kube::config::Kubeconfig;
 use seaworthy_testkit::NodeSpec;
 use serde_json::json;
 
@@ -41,7 +42,12 @@ fn a_rollout_finishes_on_one_node_with_any_number_of_replicas() {
 #[test]
 fn a_budget_lets_one_pod_go_at_a_time_and_never_blocks_a_drain() {
     run_alone("drain", async |rig| {
-        let (pods, budgets) = (rig.here::<Pod>(), rig.here::<PodDisruptionBudget>());
+        // kube would retry a refused eviction for minutes.
+        let kubeconfig = Kubeconfig::read_from(rig.kubeconfig())?;
+        let mut config = kube::Config::try_from(kubeconfig)?;
+        config.default_retry = false;
+        let pods: Api<Pod> = Api::namespaced(config.try_into()?, rig.name);
+        let budgets = rig.here::<PodDisruptionBudget>();
         rig.add_node(NodeSpec::new("second")).await?;
         // A pod is ready only once the test says so.
         let mut server = deployment("web:1", 3);
