@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anstream::println;
 use anyhow::{Context, Result, anyhow};
 use seaworthy_testkit::{
     Admin,
@@ -29,21 +30,24 @@ pub(crate) async fn run(dir: &Path, nodes: usize, with_demo: bool) -> Result<()>
     let logs = session.logs();
     let with_logs =
         |error| anyhow!("{error:#}\nThe logs are in {}; the operators' are under pods/", logs.display());
+    let mut images = Vec::new();
     for operator in &programs[..2] {
         let name = operator.file_name().unwrap_or_default().display();
         let image =
             step(&format!("Installing {name}"), cluster.install(operator)).await.map_err(with_logs)?;
         println!("Installed {image}");
+        images.push(image);
     }
     programs
         .iter()
         .try_for_each(|program| session.add_program(program))
         .context("Copying the programs failed")?;
+    let mut suggestions: &[&str] = &[];
     if with_demo {
-        demo::run(&cluster).await.context("The demo failed").map_err(with_logs)?;
+        suggestions = demo::run(&cluster, &images[0]).await.context("The demo failed").map_err(with_logs)?;
     }
     session.keep(&cluster).await.context("Leaving the cluster running failed")?;
-    print_next_steps(&cluster, if with_demo { &demo::SUGGESTIONS } else { &[] });
+    print_next_steps(&cluster, suggestions);
     Ok(())
 }
 

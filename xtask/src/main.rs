@@ -8,6 +8,7 @@ mod progress;
 
 use std::{path::PathBuf, process::ExitCode};
 
+use anstream::{eprintln, println};
 use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use seaworthy_testkit::detached;
@@ -74,7 +75,8 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Test => check::run().await,
         Command::Supervise { dir } => {
-            tracing_subscriber::fmt().with_ansi(false).init();
+            // The client logs each refused connection, of which a starting API server causes many.
+            tracing_subscriber::fmt().with_ansi(false).with_env_filter("info,kube_client=off").init();
             Ok(detached::supervise(dir).await?)
         }
     }

@@ -70,7 +70,7 @@ pub enum Error {
     /// The control plane's programs could not be fetched or found.
     #[error("{0}")]
     Binaries(String),
-    /// An argument, a manifest or a folder is not what it must be, or the machine lacks something.
+    /// An argument, a manifest or a folder is not what it must be, or the cluster cannot be run here.
     #[error("{0}")]
     Invalid(String),
 }

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, IoContext, Result};
 
+/// The name of a detached cluster's owner, and of its log.
+pub(crate) const SUPERVISOR: &str = "supervisor";
 const FORMAT: u32 = 1;
 const MARKER: &str = "cluster.json";
 /// All that the kit ever writes or removes in the folder. The marker goes last.
@@ -108,10 +110,14 @@ impl Folder {
         write_private(&self.0.join(MARKER), serde_json::json!(Marker { format: FORMAT, slot }).to_string())
     }
 
-    /// Removes the cluster's data and credentials, but not its logs.
+    /// Removes what an earlier cluster left: data, credentials, and the logs of its servers and pods.
     pub(crate) fn clear_state(&self) -> Result {
         remove(&self.kubeconfig())?;
+        remove(&self.audit_log())?;
         remove(&self.state(""))?;
+        let logs =
+            fs::read_dir(self.0.join("logs")).into_iter().flatten().flatten().map(|entry| entry.path());
+        logs.filter(|log| *log != self.log(SUPERVISOR)).try_for_each(|log| remove(&log))?;
         self.make_subfolders()
     }
 

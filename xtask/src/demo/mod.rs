@@ -5,6 +5,7 @@
 mod objects;
 mod show;
 
+use anstream::println;
 use anyhow::{Context, Result};
 use seaworthy_testkit::{
     Admin,
@@ -19,13 +20,13 @@ use self::{
 };
 use crate::progress::step;
 
-/// Commands to try once the demo has run.
-pub(crate) const SUGGESTIONS: [&str; 2] = [
+const SUGGESTIONS: [&str; 2] = [
     "kubectl get clusterresourceoverride,nodepool,nodeclaim",
     r#"kubectl patch clusterresourceoverride cluster --type merge -p '{"spec":{"deploymentOverrides":{"replicas":4}}}'"#,
 ];
 
-pub(crate) async fn run(cluster: &Admin) -> Result<()> {
+/// Runs the demo with the override's `image`, and returns commands to try next.
+pub(crate) async fn run(cluster: &Admin, image: &str) -> Result<&'static [&'static str]> {
     let [resource, namespace] = Object::load(cluster, include_str!("override.yaml")).await?;
     let [class, pool] = Object::load(cluster, include_str!("pool.yaml")).await?;
     let mut story = Story::default();
@@ -37,7 +38,7 @@ pub(crate) async fn run(cluster: &Admin) -> Result<()> {
             object.title()
         );
         resource.found.iter().for_each(show::conditions);
-        return Ok(());
+        return Ok(&SUGGESTIONS[..1]);
     }
 
     let label = Patch::Merge(json!({"metadata": {"labels": {LABEL: "true"}}}));
@@ -52,6 +53,7 @@ pub(crate) async fn run(cluster: &Admin) -> Result<()> {
     let start = async {
         namespace.create_if_missing().await?;
         resource.create_if_missing().await?;
+        webhook_runs(cluster, image).await?;
         settled(cluster, &resource, one_node).await
     };
     let state = step("Starting the override's webhook", start).await?;
@@ -86,7 +88,7 @@ pub(crate) async fn run(cluster: &Admin) -> Result<()> {
         show::pods(&webhook_pods(cluster).await?);
         show::conditions(&state);
     }
-    Ok(())
+    Ok(&SUGGESTIONS)
 }
 
 async fn settled(cluster: &Admin, resource: &Object, degraded: bool) -> Result<DynamicObject> {
@@ -96,6 +98,17 @@ async fn settled(cluster: &Admin, resource: &Object, degraded: bool) -> Result<D
         is("Ready") && is("Available") && is("Degraded") == degraded
     };
     Ok(cluster.wait_for(&resource.api, &resource.name(), what, holds).await?)
+}
+
+/// After an update, the resource is Ready on the old image until the new operator has seen it.
+async fn webhook_runs(cluster: &Admin, image: &str) -> Result<()> {
+    let look = async || {
+        let pods = webhook_pods(cluster).await.map_err(|error| error.to_string())?;
+        let images: Vec<_> =
+            pods.iter().map(|pod| json!(pod.spec)["containers"][0]["image"].take()).collect();
+        if images.iter().all(|found| found == image) { Ok(()) } else { Err(json!(images).to_string()) }
+    };
+    Ok(cluster.wait_until(&format!("the webhook's pods to have the image {image}"), look).await?)
 }
 
 async fn webhook_pods(cluster: &Admin) -> Result<Vec<Pod>> {

@@ -1,5 +1,6 @@
 //! Prints what the demo has read.
 
+use anstream::println;
 use seaworthy_testkit::{
     k8s_openapi::api::core::v1::{Node, Pod},
     kube::{ResourceExt, api::DynamicObject},
@@ -18,7 +19,7 @@ impl Story {
     pub(super) fn chapter(&mut self, title: &str) {
         self.chapters += 1;
         let (gap, bold) = (if self.chapters == 1 { "\n" } else { "" }, anstyle::Style::new().bold());
-        anstream::println!("{gap}{bold}{}. {title}{bold:#}", self.chapters);
+        println!("{gap}{bold}{}. {title}{bold:#}", self.chapters);
     }
 }
 

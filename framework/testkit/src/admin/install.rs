@@ -1,15 +1,17 @@
 //! Installs an operator from its binary.
 
-use std::{path::Path, process::Stdio};
+use std::{fs, path::Path};
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{ResourceExt, api::ListParams, core::Selector};
+use seaworthy_manifest::Object;
 use tokio::process::Command;
 
 use super::{Admin, apply, wait::poll};
 use crate::{
     error::{Error, IoContext, Result, describe},
-    images, process,
+    images,
+    process::{self, Process},
 };
 
 /// A pod that has been restarted this often is not going to come up.
@@ -28,18 +30,7 @@ impl Admin {
     pub async fn install(&self, program: impl AsRef<Path>) -> Result<String> {
         let program = program.as_ref();
         let image = self.register(program).await?;
-        let mut command = Command::new(program.canonicalize().cannot("open", program)?);
-        command.args(["manifests", "--image", &image]).env_clear().stdin(Stdio::null()).kill_on_drop(true);
-        let source = format!("`{} manifests`", program.display());
-        let output = tokio::time::timeout(self.timeout, command.output()).await;
-        let output =
-            output.map_err(|_| Error::Invalid(format!("{source} does not end")))?.cannot("run", program)?;
-        if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::Invalid(format!("{source} failed ({}): {}", output.status, complaint.trim())));
-        }
-
-        let objects = apply::read(&source, &String::from_utf8_lossy(&output.stdout))?;
+        let objects = self.manifests(program, &image).await?;
         self.apply_all(&objects).await?;
         for object in
             objects.iter().filter(|object| (object.group(), object.kind()) == ("apps", "Deployment"))
@@ -47,6 +38,27 @@ impl Admin {
             self.wait_for_rollout(object.namespace().unwrap_or("default"), object.name(), &image).await?;
         }
         Ok(image)
+    }
+
+    async fn manifests(&self, program: &Path, image: &str) -> Result<Vec<Object>> {
+        let scratch = tempfile::tempdir_in(self.folder.state("")).cannot("write to", self.dir())?;
+        let (output, errors) = (scratch.path().join("output"), scratch.path().join("errors"));
+        let mut command = Command::new(program.canonicalize().cannot("open", program)?);
+        command.args(["manifests", "--image", image]).env_clear();
+        let mut running = Process::spawn(
+            command.stdout(process::append_to(&output)?).stderr(process::append_to(&errors)?),
+        )?;
+
+        let source = format!("`{} manifests`", program.display());
+        match tokio::time::timeout(self.timeout, running.wait()).await.ok().transpose()? {
+            Some(status) if status.success() => {
+                apply::read(&source, &fs::read_to_string(&output).cannot("read", &output)?)
+            }
+            Some(status) => {
+                Err(Error::Invalid(format!("{source} failed ({status}):\n{}", process::tail(&errors))))
+            }
+            None => Err(Error::Invalid(format!("{source} does not end"))),
+        }
     }
 
     /// Gives up early if a pod of `image` keeps crashing.

@@ -61,7 +61,6 @@ impl ControlPlane {
             None => {
                 let network = Network::claim_any()?;
                 folder.clear_state()?;
-                folder::remove(&folder.audit_log())?;
                 credentials::issue(folder, network.api_server())?;
                 network
             }
@@ -208,7 +207,8 @@ impl ControlPlane {
             "--controllers=*,-endpoints-controller,-endpointslice-controller".into(),
             "--root-ca-file=ca.crt".into(),
             "--service-account-private-key-file=accounts.key".into(),
-            "--flex-volume-plugin-dir=flex-volumes".into(),
+            // It would create this folder, and again while the cluster's is being deleted.
+            "--flex-volume-plugin-dir=/dev/null/none".into(),
             format!("--node-monitor-grace-period={}ms", self.settings.node_grace_period.as_millis()),
         ]);
         self.spawn("kube-controller-manager", &args)

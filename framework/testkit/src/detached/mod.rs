@@ -23,17 +23,19 @@ use crate::{
     cluster::{DEFAULT_TIMEOUT, RUNNING_LOCK},
     error::{Error, IoContext, Result},
     fetch_binaries,
-    folder::{self, Folder},
+    folder::{self, Folder, SUPERVISOR},
     images::{self, Storage},
     process::{self, Process},
 };
 
 const SESSION_LOCK: &str = "session.lock";
 /// The program that the running supervisor was started from, and this session's.
-const PROGRAM: &str = "supervisor";
-const NEXT_PROGRAM: &str = "supervisor.next";
+const PROGRAM: &str = SUPERVISOR;
+const NEXT_PROGRAM: &str = "next/supervisor";
 /// Appears, holding the address slot, once the cluster is up.
 const READY: &str = "ready";
+/// Holds the error with which the supervisor ended.
+const FAILURE: &str = "failure";
 /// Asks the supervisor to end.
 const STOP: &str = "stop";
 const TICK: Duration = Duration::from_millis(100);
@@ -68,6 +70,7 @@ impl Session {
         let lock = lock_session(&folder)?;
         // Now, since a build may replace this program's file.
         let program = std::env::current_exe().cannot("find", "this program")?;
+        folder::private_dir(&folder.run("next"))?;
         folder::copy_program(&program, &folder.run(NEXT_PROGRAM))?;
         Ok(Self { folder, started: None, _lock: lock })
     }
@@ -145,7 +148,7 @@ impl Session {
 
     async fn launch(&mut self, program: &Path, arguments: &[&str], stay: bool) -> Result {
         stop(&self.folder).await?;
-        let log = self.folder.log("supervisor");
+        let log = self.folder.log(SUPERVISOR);
         // The shell closes what our caller may have passed down, so that nobody waits on a pipe that it holds.
         let supervisor = Command::new("/bin/sh")
             .args(["-c", r#"exec "$0" "$@" 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-"#])
@@ -165,7 +168,10 @@ impl Session {
         // The supervisor has deadlines of its own.
         while !self.folder.run(READY).exists() {
             if let Some(status) = supervisor.try_wait().cannot("wait for", program)? {
-                return Err(process::exited("the supervisor", status, &log));
+                let failure = fs::read_to_string(self.folder.run(FAILURE));
+                return Err(
+                    failure.map_or_else(|_| process::exited("the supervisor", status, &log), Error::Invalid)
+                );
             }
             tokio::time::sleep(TICK).await;
         }
@@ -222,7 +228,7 @@ async fn stop(folder: &Folder) -> Result {
     let began = Instant::now();
     while is_running(folder)? {
         if began.elapsed() > 2 * STOP_PATIENCE {
-            let (path, log) = (folder.path().display(), folder.log("supervisor"));
+            let (path, log) = (folder.path().display(), folder.log(SUPERVISOR));
             return Err(Error::Invalid(format!(
                 "the cluster in {path} does not stop; read {}",
                 log.display()
@@ -233,8 +239,7 @@ async fn stop(folder: &Folder) -> Result {
         }
         tokio::time::sleep(TICK).await;
     }
-    folder::remove(&folder.run(READY))?;
-    folder::remove(&folder.run(STOP))
+    [READY, FAILURE, STOP].iter().try_for_each(|name| folder::remove(&folder.run(name)))
 }
 
 /// For a supervisor that hangs. The handle pins the process first; that it runs our copy proves it is ours.

@@ -8,7 +8,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{READY, STOP, TICK};
+use super::{FAILURE, READY, STOP, TICK};
 use crate::{
     Cluster,
     error::{IoContext, Result},
@@ -36,6 +36,9 @@ pub async fn supervise(dir: impl AsRef<Path>) -> Result {
         _ = terminate.recv() => Ok(()),
     };
     let _ = folder::remove(&folder.run(READY));
+    if let Err(error) = &result {
+        let _ = folder::write_private(&folder.run(FAILURE), error.to_string());
+    }
     // Whoever waits for the lock then knows that this process is gone too.
     std::mem::forget(cluster.and_then(Cluster::stop));
     result

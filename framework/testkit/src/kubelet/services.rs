@@ -160,6 +160,10 @@ impl Endpoint {
 }
 
 fn listen(address: SocketAddrV4) -> std::io::Result<TcpListener> {
+    // Also for root, so that what passes for one user passes for all.
+    if address.port() < 1024 {
+        return Err(std::io::Error::other("use a port above 1024"));
+    }
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     // The task of the address's last listener may not have been dropped yet.

@@ -143,7 +143,7 @@ impl Host<'_> {
             assert!(began.elapsed() >= Duration::from_secs(at_least), "{name} ended early");
             assert!(self.cluster.logs("default", name).await?.contains("got SIGTERM"));
             followed.read_to_string(&mut rest).await.unwrap();
-            assert!(rest.starts_with("got SIGTERM"), "{rest}");
+            assert!(rest.contains("got SIGTERM") && !rest.contains("env "), "{rest}");
         }
         Ok(())
     }

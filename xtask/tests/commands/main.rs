@@ -1,4 +1,4 @@
-//! `deploy` and `down` on a real control plane, with scripts in place of cargo and the operators.
+//! The commands, on a real control plane, with scripts in place of cargo and the operators.
 
 mod project;
 
@@ -6,7 +6,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use project::{Project, eventually};
+use project::{Project, eventually, output};
 
 const PODS: &str = "get pods --field-selector=status.phase=Running -o name";
 
@@ -81,18 +81,45 @@ fn a_failed_first_deploy_leaves_its_logs_and_no_process() {
 }
 
 #[test]
+fn a_server_that_does_not_start_is_named_with_its_log() {
+    let project = Project::new();
+    for name in ["etcd", "kubectl", "kube-apiserver", "kube-scheduler", "kube-controller-manager"] {
+        project.restore(name);
+    }
+    project.replace("etcd", "#!/bin/sh\necho the disk is full; exit 1");
+    let error = output(project.command(&["deploy"]).env("SEAWORTHY_K8S_BIN", ".")).unwrap_err();
+    let expected = ["Starting the cluster failed: etcd ended", "logs/etcd.log", "the disk is full"];
+    assert!(expected.iter().all(|text| error.contains(text)), "{error}");
+    assert_eq!(project.processes(""), []);
+}
+
+#[test]
+fn deleting_the_folder_stops_the_cluster() {
+    let project = Project::new();
+    project.deploy(&[]).unwrap();
+    fs::remove_dir_all(project.cluster()).unwrap();
+    eventually("all ends", || project.processes("").is_empty());
+}
+
+#[test]
 fn an_interrupted_deploy_leaves_no_process() {
     let project = Project::new();
-    for during in ["kube-apiserver", "compiler"] {
-        for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
+    // No deploy gets past this operator, so each is still at work when its signal comes.
+    project.replace("seaworthy-override", "#!/bin/sh\nwhile sleep 1; do :; done");
+    let all = [Signal::INT, Signal::TERM, Signal::KILL];
+    for (during, signals) in [("kube-apiserver", &all[..]), (" manifests", &all[1..]), ("compiler", &all[..])]
+    {
+        if during == "compiler" {
+            project.append("hang", "");
+        }
+        for signal in signals {
             let mut deploy = project.command(&["deploy", "--no-demo"]).spawn().unwrap();
             eventually("the step begins", || !project.processes(during).is_empty());
             assert!(project.down().unwrap_err().contains("another command"));
-            rustix::process::kill_process(rustix::process::Pid::from_child(&deploy), signal).unwrap();
+            rustix::process::kill_process(rustix::process::Pid::from_child(&deploy), *signal).unwrap();
             assert!(!deploy.wait().unwrap().success());
             eventually("all ends", || project.processes("").is_empty());
         }
-        project.append("hang", "");
     }
 }
 
@@ -113,4 +140,14 @@ fn a_folder_that_is_not_a_clusters_is_refused_and_untouched() {
     refused_as("not a cluster's folder");
     fs::write(project.cluster().join("cluster.json"), r#"{"seaworthyClusterFormat": 99}"#).unwrap();
     refused_as("format 99");
+}
+
+#[test]
+fn the_test_command_stops_at_the_first_check_that_fails() {
+    let project = Project::new();
+    project.replace("cargo", "#!/bin/sh\necho ran $1 >&2; [ $1 != doc ]");
+    let error = output(project.xtask().arg("test")).unwrap_err();
+    let ran: Vec<_> = error.lines().filter_map(|line| line.strip_prefix("ran ")).collect();
+    assert_eq!(ran, ["fmt", "clippy", "doc"]);
+    assert!(error.contains("the docs failed"), "{error}");
 }

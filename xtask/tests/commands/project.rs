@@ -29,7 +29,7 @@ impl Project {
     }
 
     pub(crate) fn restore(&self, name: &str) {
-        let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/deploy");
+        let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/commands");
         let source = match name {
             "xtask" => env!("CARGO_BIN_EXE_xtask").into(),
             "cargo" => scripts.join("cargo.sh"),
@@ -40,6 +40,10 @@ impl Project {
 
     pub(crate) fn append(&self, name: &str, line: &str) {
         self.shell(r#"echo "$1" >> "$2""#, [line, name]);
+    }
+
+    pub(crate) fn replace(&self, name: &str, text: &str) {
+        self.shell(r#"echo "$1" > "$2""#, [text, name]);
     }
 
     /// Programs are written by another process. If this one had one open for writing while another test forks,
@@ -56,13 +60,16 @@ impl Project {
         );
     }
 
+    /// A command on this project's cluster, whose folder is given as a relative path.
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(self.0.path().join("xtask"));
+        let mut command = self.xtask();
+        command.args(args).args(["--dir", CLUSTER]);
         command
-            .args(args)
-            .args(["--dir", CLUSTER])
-            .current_dir(&self.0)
-            .env("CARGO", self.0.path().join("cargo"));
+    }
+
+    pub(crate) fn xtask(&self) -> Command {
+        let mut command = Command::new(self.0.path().join("xtask"));
+        command.current_dir(&self.0).env("CARGO", self.0.path().join("cargo"));
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -115,7 +122,7 @@ pub(crate) fn eventually(what: &str, holds: impl Fn() -> bool) {
 }
 
 /// Reads both outputs to their end, which a supervisor that held them would prevent.
-fn output(command: &mut Command) -> Result<String, String> {
+pub(crate) fn output(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
