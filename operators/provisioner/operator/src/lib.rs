@@ -12,11 +12,14 @@
 //! | the planning task | gives unschedulable pods to the planner, and creates a NodeClaim for each node of the plan |
 //! | the NodeClaim controller | launches the instance, holds its Node until it is fit for pods, and terminates it |
 //! | the NodePool controller | reports whether a pool can launch, and what it has |
+//! | the CapacityBuffer controller | reports how many pods a buffer keeps room for |
 //! | the orphans task | terminates instances that have no claim |
 
+pub mod cli;
 pub mod cloud;
 
 mod api;
+mod buffers;
 mod claims;
 mod fleet;
 mod planning;
@@ -33,7 +36,7 @@ use seaworthy::k8s_openapi::api::core::v1::{
     Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec,
 };
 use seaworthy::kube::Resource;
-use seaworthy::{Access, Cluster, Operator, Result, Stop};
+use seaworthy::{Access, Cluster, Context, Operator, Result, Stop};
 use seaworthy_planner::{Catalog, label};
 
 pub use cloud::Cloud;
@@ -46,6 +49,7 @@ pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
     Operator::new(name, version)
         .controller(pools::controller(&provisioner))
         .controller(claims::controller(&provisioner))
+        .controller(buffers::controller())
         .task(planning::task(&provisioner))
         .task(claims::orphans(&provisioner))
         .pod(keep_off_pools)
@@ -72,6 +76,15 @@ impl<C: Cloud> Provisioner<C> {
         let catalog = self.cloud.catalog(cluster, &class).await?;
         Ok((class, catalog))
     }
+}
+
+/// Sets `condition` by how a step ended.
+fn record<T>(cx: &mut Context, condition: &str, step: Result<T>) -> Result<T> {
+    match &step {
+        Ok(_) => cx.set_condition(condition, true, condition, ""),
+        Err(stop) => cx.set_condition(condition, false, stop.reason(), stop),
+    }
+    step
 }
 
 /// Keeps a pod of ours off the nodes that we could take away under it.

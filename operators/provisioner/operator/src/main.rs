@@ -2,9 +2,13 @@
 
 use std::process::ExitCode;
 
-use seaworthy_provisioner::{SimulatedCloud, operator};
+use seaworthy_provisioner::{SimulatedCloud, cli, operator};
 
 fn main() -> ExitCode {
-    let operator = operator(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), SimulatedCloud::default());
-    operator.process(SimulatedCloud::process()).main()
+    let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+    cli::main(
+        name,
+        version,
+        operator(name, version, SimulatedCloud::default()).process(SimulatedCloud::process()),
+    )
 }

@@ -1,12 +1,14 @@
 //! Karpenter's kinds, and the names that go with them.
 
+mod buffer;
 mod claim;
 mod node_spec;
 mod pool;
 mod values;
 
+pub(crate) use buffer::{CapacityBuffer, CapacityBufferStatus, Source, is_placeholder};
 pub(crate) use claim::{ClaimResources, NodeClaim, NodeClaimSpec, NodeClaimStatus};
-pub(crate) use node_spec::{NodeSpec, Operator, Requirement};
+pub(crate) use node_spec::{NodeSpec, Operator, Requirement, Taint};
 pub(crate) use pool::{NodePool, NodePoolStatus};
 pub(crate) use values::{Amounts, Invalid, duration};
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use seaworthy::k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
@@ -25,9 +24,9 @@ const LONGEST: Duration = Duration::from_secs(10);
 pub(super) struct Arrivals(HashMap<String, Instant>);
 
 impl Arrivals {
-    pub(super) fn update(&mut self, pending: &[Arc<Seen<Pod>>], now: Instant) {
+    pub(super) fn update<'p>(&mut self, pending: impl Iterator<Item = &'p Pod>, now: Instant) {
         let mut known = std::mem::take(&mut self.0);
-        let waiting = pending.iter().filter(|pod| pod.unschedulable);
+        let waiting = pending.filter(|pod| pod.unschedulable);
         self.0 = waiting
             .map(|pod| known.remove_entry(&pod.uid).unwrap_or_else(|| (pod.uid.clone(), now)))
             .collect();

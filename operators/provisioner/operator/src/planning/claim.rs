@@ -8,7 +8,7 @@ use seaworthy_planner::{NewNode, label};
 
 use crate::api::{
     Amounts, CEILING, ClaimResources, FINALIZER, NodeClaim, NodeClaimSpec, NodePool, PLANNED_PODS,
-    Requirement,
+    Requirement, is_placeholder,
 };
 
 /// The most that the list of planned pods may weigh. The API server allows 256 KiB for all annotations.
@@ -50,9 +50,10 @@ pub(super) fn claim(node: &NewNode, pool: &NodePool, taken: &mut HashSet<String>
     claim
 }
 
+/// A buffer's pods are left out, since a listed pod keeps its place against all others.
 pub(super) fn pod_list(pods: &[&Pod]) -> String {
     let mut bytes = 0;
-    let fitting = pods.iter().map(|pod| pod.key()).take_while(|key| {
+    let fitting = pods.iter().filter(|pod| !is_placeholder(pod)).map(|pod| pod.key()).take_while(|key| {
         bytes += key.len() + 1;
         bytes <= MAX_LIST_BYTES
     });

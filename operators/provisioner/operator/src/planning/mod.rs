@@ -25,10 +25,10 @@ use seaworthy_planner::model::{
 use seaworthy_planner::{NewNode, Plan, Snapshot};
 use serde_json::json;
 
-use crate::api::{NodeClaim, NodePool, PLANNED_PODS};
+use crate::api::{CapacityBuffer, NodeClaim, NodePool, PLANNED_PODS};
 use crate::setbacks::Setup;
 use crate::views::{Machine, PENDING, Seen, inner};
-use crate::{Cloud, Provisioner, fleet, time_left};
+use crate::{Cloud, Provisioner, buffers, fleet, time_left};
 use batch::{Arrivals, Scale};
 use notices::Notices;
 
@@ -45,6 +45,7 @@ pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Task {
     let task = Task::new("planning", planning)
         .uses(Access::watch::<NodePool>().subresource("finalizers", "update"))
         .uses(Access::watch::<NodeClaim>().create().patch())
+        .watches::<CapacityBuffer>()
         .watches::<Machine>()
         .watches::<Seen<Pod>>()
         .watches::<Seen<DaemonSet>>()
@@ -58,7 +59,7 @@ pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Task {
         .watches::<Scale<ReplicaSet>>()
         .watches::<Scale<StatefulSet>>()
         .watches::<Scale<Job>>();
-    provisioner.cloud_access().fold(task, Task::uses)
+    provisioner.cloud_access().chain(buffers::access()).fold(task, Task::uses)
 }
 
 struct Planning<C> {
@@ -72,7 +73,11 @@ struct Planning<C> {
 impl<C: Cloud> Worker for Planning<C> {
     async fn work(&mut self, cluster: &Cluster) -> Result<Rerun> {
         let now = Instant::now();
-        self.arrivals.update(&cluster.find::<Seen<Pod>>(PENDING)?, now);
+        // A buffer that is not valid says so itself.
+        let buffers = cluster.list::<CapacityBuffer>()?;
+        let room: Vec<_> =
+            buffers.iter().flat_map(|buffer| buffers::pods(buffer, cluster).unwrap_or_default()).collect();
+        self.arrivals.update(inner(&cluster.find(PENDING)?).into_iter().chain(&room), now);
         if self.arrivals.is_empty() {
             self.notices = Notices::default();
             return Ok(Rerun::OnChange);
@@ -93,7 +98,8 @@ impl<C: Cloud> Worker for Planning<C> {
         let machines: Vec<_> = objects.machines.iter().map(|it| &**it).collect();
         fleet::learn_attach_slots(&mut pools, &machines, &inner(&objects.csi_nodes));
         let nodes = fleet::nodes(objects.claims.iter().map(|it| &**it), &machines, &pools, Timestamp::now());
-        let snapshot = objects.snapshot(&pools, &nodes);
+        let mut snapshot = objects.snapshot(&pools, &nodes);
+        snapshot.pods.extend(&room);
         let plan = seaworthy_planner::plan(&snapshot);
         self.rest_until = Instant::now() + now.elapsed();
 

@@ -15,7 +15,7 @@ use seaworthy_planner::model::{Pool, Resources};
 use crate::api::{NodeClaim, NodePool, NodePoolStatus};
 use crate::setbacks::{Revision, Setup};
 use crate::views::Machine;
-use crate::{Cloud, Provisioner, fleet};
+use crate::{Cloud, Provisioner, fleet, record};
 
 pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
     let controller = Controller::new(Pools(provisioner.clone()))
@@ -107,15 +107,6 @@ fn validate(pool: &NodePool) -> Result<Pool> {
 
 fn satisfiable(pool: &Pool) -> Result {
     review::check_satisfiable(pool).map_err(|invalid| Stop::terminal("NoInstanceTypes", invalid))
-}
-
-/// Sets `condition` by how a step ended.
-fn record<T>(cx: &mut Context, condition: &str, step: Result<T>) -> Result<T> {
-    match &step {
-        Ok(_) => cx.set_condition(condition, true, condition, ""),
-        Err(stop) => cx.set_condition(condition, false, stop.reason(), stop),
-    }
-    step
 }
 
 fn has_registered(cluster: &Cluster, pool: &str) -> Result<bool> {

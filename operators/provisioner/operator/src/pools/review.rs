@@ -48,5 +48,5 @@ pub(crate) fn unknown_values(pool: &Pool) -> Option<String> {
         (!unknown.is_empty()).then(|| format!("no {what} {}", unknown.join(", ")))
     };
     let sentences: Vec<_> = listed.filter_map(sentence).collect();
-    (!sentences.is_empty()).then(|| format!("The cloud has {}", sentences.join(", and ")))
+    (!sentences.is_empty()).then(|| format!("the cloud has {}", sentences.join(", and ")))
 }

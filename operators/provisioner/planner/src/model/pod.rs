@@ -74,8 +74,9 @@ impl Pod {
         self.gated
     }
 
-    /// Adds a claim that a StatefulSet makes for the pod, in `class` or else the default class.
-    pub fn add_generated_claim(&mut self, name: String, class: Option<String>) {
+    /// Adds the claim that a StatefulSet makes for the pod from `template`, in `class` or else the default class.
+    pub fn add_generated_claim(&mut self, template: &str, class: Option<String>) {
+        let name = format!("{template}-{}", self.name);
         self.claims.push(ClaimRef::Generated { name, class });
     }
 

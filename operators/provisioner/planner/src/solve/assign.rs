@@ -73,18 +73,16 @@ impl<'a> Assignment<'a> {
             quotas,
         };
         state.keep_seats(world);
-        if !state.hosts.is_empty() {
-            state.repeat(world, |state, world, group| {
-                // A spread by hostname allows one more round each time that the emptiest node gains a pod.
-                loop {
-                    let search = Search::new(world, state, group, 0, Scope::Running);
-                    if !state.fill(world, search) {
-                        break;
-                    }
-                }
-            });
+        let (order, groups) = (world.order.clone(), &world.demand.groups);
+        let mut turn = Vec::new();
+        for equals in order.chunk_by(|&a, &b| groups[a].pod.priority == groups[b].pod.priority) {
+            turn.extend(equals);
+            if !state.hosts.is_empty() {
+                state.repeat(world, turn.clone(), Self::place_running);
+            }
+            // Those that wait for a pod of lower priority get another turn with it.
+            turn = state.repeat(world, turn, Self::place_anywhere);
         }
-        state.repeat(world, Self::place_anywhere);
         for Bundle { item, unit } in std::mem::take(&mut state.bundles) {
             let item = state.item(item);
             state.units[item].push_back(unit);
@@ -112,16 +110,37 @@ impl<'a> Assignment<'a> {
 
     /// Runs `place` on each group, and again on those with rules about other pods while that helps: one pod's
     /// place can open a place for another.
-    fn repeat(&mut self, world: &mut World<'a>, place: impl Fn(&mut Self, &mut World<'a>, usize)) {
-        let (mut groups, mut before) = (world.order.clone(), usize::MAX);
+    /// Returns those of them that still have pods waiting.
+    fn repeat(
+        &mut self,
+        world: &mut World<'a>,
+        mut groups: Vec<usize>,
+        place: fn(&mut Self, &mut World<'a>, usize),
+    ) -> Vec<usize> {
         loop {
-            groups.retain(|&group| !self.waiting[group].is_empty());
-            let left = self.waiting.iter().map(VecDeque::len).sum();
-            if std::mem::replace(&mut before, left) == left {
-                return;
+            let mut progress = false;
+            groups.retain(|&group| {
+                let before = self.waiting[group].len();
+                if before > 0 {
+                    place(self, world, group);
+                }
+                progress |= self.waiting[group].len() < before;
+                !self.waiting[group].is_empty()
+                    && !world.classes[world.demand.groups[group].class].required.is_empty()
+            });
+            if !progress {
+                return groups;
             }
-            groups.iter().for_each(|&group| place(self, world, group));
-            groups.retain(|&group| !world.classes[world.demand.groups[group].class].required.is_empty());
+        }
+    }
+
+    fn place_running(&mut self, world: &mut World<'a>, group: usize) {
+        // A spread by hostname allows one more round each time that the emptiest node gains a pod.
+        loop {
+            let search = Search::new(world, self, group, 0, Scope::Running);
+            if !self.fill(world, search) {
+                break;
+            }
         }
     }
 

@@ -32,11 +32,11 @@ async fn five_brokers_get_five_small_spot_nodes_at_once() -> Result {
         assert_eq!(spec["providerID"], claim.data["status"]["providerID"]);
     }
 
-    assert_eq!(rig.warning("kafka", "UnknownValues").await?, "The cloud has no instance type t3.4xlarge");
+    assert_eq!(rig.warning("kafka", "UnknownValues").await?, "the cloud has no instance type t3.4xlarge");
     let pool =
         rig.wait_for(&rig.pools, "kafka", "to count 5 nodes", |it| it.data["status"]["nodes"] == 5).await?;
     assert_eq!(condition(&pool, "Ready")["status"], "True");
-    assert_eq!(condition(&pool, "ValuesKnown")["message"], "The cloud has no instance type t3.4xlarge");
+    assert_eq!(condition(&pool, "ValuesKnown")["message"], "the cloud has no instance type t3.4xlarge");
     assert_eq!(condition(&pool, "DisruptionActive")["reason"], "NotImplemented");
     assert_eq!(pool.data["status"]["resources"]["cpu"], "10");
     rig.assert_settles().await?;

@@ -110,7 +110,7 @@ async fn the_schema_refuses_what_it_can_and_status_explains_the_rest() -> Result
 
     rig.apply_object(&deployment("web", "good", 1, "1", json!({}))).await?;
     assert_eq!(tally(rig.running("app=web", 1).await?.values(), POOL), [("good", 1)]);
-    assert_eq!(rig.pools.get("foreign").await?.data["status"], json!({"observedGeneration": -1}));
+    assert_eq!(rig.pools.get("foreign").await?.data["status"]["observedGeneration"], -1);
     let good = rig.pools.get("good").await?.data["spec"].clone();
     assert_eq!(good["template"]["spec"]["expireAfter"], "720h");
     assert_eq!(good["disruption"]["budgets"], json!([{"nodes": "10%"}]));

@@ -1,0 +1,66 @@
+//! What the API server's admission would add to a pod spec from a file: its priority, and its runtime's overhead.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+#[derive(Default)]
+pub(super) struct Admission {
+    priorities: HashMap<String, i64>,
+    default_priority: Option<i64>,
+    runtimes: HashMap<String, Value>,
+}
+
+impl Admission {
+    pub(super) fn add_priority_class(&mut self, name: &str, class: &Value) {
+        let value = class["value"].as_i64().unwrap_or(0);
+        self.priorities.insert(name.to_owned(), value);
+        if class["globalDefault"] == true {
+            self.default_priority = Some(self.default_priority.map_or(value, |other| other.min(value)));
+        }
+    }
+
+    pub(super) fn add_runtime_class(&mut self, name: &str, class: Value) {
+        self.runtimes.insert(name.to_owned(), class);
+    }
+
+    /// Returns a sentence on each class that the spec names and the input lacks.
+    pub(super) fn admit(&self, spec: &mut Value) -> Vec<String> {
+        let (Some(spec), mut missing) = (spec.as_object_mut(), Vec::new()) else { return Vec::new() };
+        let name = |field: &str| {
+            spec.get(field).and_then(Value::as_str).filter(|it| !it.is_empty()).map(str::to_owned)
+        };
+        let (priority_class, runtime_class) = (name("priorityClassName"), name("runtimeClassName"));
+        // A pod that has a priority has been admitted already.
+        let admitted = spec.contains_key("priority");
+        let priority = match priority_class.as_deref() {
+            None => self.default_priority,
+            Some("system-cluster-critical") => Some(2_000_000_000),
+            Some("system-node-critical") => Some(2_000_001_000),
+            Some(name) => self.priorities.get(name).copied().or_else(|| {
+                missing.extend(
+                    (!admitted)
+                        .then(|| format!("PriorityClass {name} is not in the input, so it counts as 0")),
+                );
+                None
+            }),
+        };
+        spec.entry("priority").or_insert(json!(priority.unwrap_or(0)));
+
+        let Some(name) = runtime_class.filter(|_| !spec.contains_key("overhead")) else { return missing };
+        let Some(runtime) = self.runtimes.get(&name) else {
+            missing.extend(
+                (!admitted).then(|| format!("RuntimeClass {name} is not in the input, so it adds nothing")),
+            );
+            return missing;
+        };
+        spec.extend(runtime["overhead"].get("podFixed").map(|fixed| ("overhead".to_owned(), fixed.clone())));
+        if let Some(selector) = spec.entry("nodeSelector").or_insert(json!({})).as_object_mut() {
+            selector.extend(runtime["scheduling"]["nodeSelector"].as_object().cloned().unwrap_or_default());
+        }
+        if let Some(tolerations) = spec.entry("tolerations").or_insert(json!([])).as_array_mut() {
+            tolerations.extend(runtime["scheduling"]["tolerations"].as_array().cloned().unwrap_or_default());
+        }
+        missing
+    }
+}

@@ -1,0 +1,140 @@
+//! `plan`: a table for people, or JSON for programs.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use seaworthy_planner::model::Pod;
+use seaworthy_planner::{NewNode, Plan, Price};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::inventory::Inventory;
+use super::{Error, Format, count, print, printable};
+
+/// How many groups of unplaced pods the table shows.
+const SHOWN: usize = 20;
+
+pub(super) fn run(inventory: &Inventory, format: Format) -> Result<ExitCode, Error> {
+    let plan = seaworthy_planner::plan(&inventory.snapshot());
+    match format {
+        Format::Json => print(|out| as_json(&plan, &inventory.warnings, out))?,
+        Format::Table => {
+            inventory.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+            print(|out| as_table(&plan, out))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(!plan.unplaced.is_empty())))
+}
+
+fn as_json(plan: &Plan, warnings: &[String], out: &mut dyn Write) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        price: f64,
+        nodes: Vec<Value>,
+        unplaced: Vec<Unplaced<'a>>,
+        warnings: &'a [String],
+    }
+    #[derive(Serialize)]
+    struct Unplaced<'a> {
+        pod: String,
+        reasons: &'a [Value],
+    }
+    let node = |node: &NewNode| {
+        json!({
+            "pool": node.pool.name,
+            "instanceType": node.instance_type.name,
+            "zone": node.offering.zone,
+            "capacityType": node.offering.capacity_type,
+            "price": node.offering.price.usd(),
+            "pods": node.pods.iter().map(|pod| pod.key()).collect::<Vec<_>>(),
+        })
+    };
+    let reason = |it: &seaworthy_planner::Refusal| json!({"pool": it.pool.unwrap_or_default(), "reason": it.reason.code(), "message": it.reason.to_string()});
+    // The pods of a group share their reasons, in memory too.
+    let reasons: Vec<Vec<_>> =
+        plan.unplaced.iter().map(|group| group.refusals.iter().map(reason).collect()).collect();
+    let groups = plan.unplaced.iter().zip(&reasons);
+    let unplaced =
+        groups.flat_map(|(group, reasons)| group.pods.iter().map(|pod| Unplaced { pod: pod.key(), reasons }));
+    let nodes = plan.new_nodes.iter().map(node).collect();
+    serde_json::to_writer_pretty(
+        &mut *out,
+        &Report { price: plan.price().usd(), nodes, unplaced: unplaced.collect(), warnings },
+    )?;
+    writeln!(out)
+}
+
+fn as_table(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for node in &plan.new_nodes {
+        let key =
+            [&node.pool.name, &node.instance_type.name, &node.offering.zone, &node.offering.capacity_type];
+        kinds.entry(key).or_default().push(node);
+    }
+    let mut rows = vec![
+        ["POOL", "TYPE", "ZONE", "CAPACITY", "NODES", "PODS", "CPU", "MEMORY", "USD/H"].map(str::to_owned),
+    ];
+    for (key, nodes) in &kinds {
+        let [pool, kind, zone, capacity] = key.map(printable);
+        let pods: usize = nodes.iter().map(|node| node.pods.len()).sum();
+        let price: Price = nodes.iter().map(|node| node.offering.price).sum();
+        let (cpu, memory) = (fill(nodes, "cpu"), fill(nodes, "memory"));
+        rows.push([
+            pool,
+            kind,
+            zone,
+            capacity,
+            nodes.len().to_string(),
+            pods.to_string(),
+            cpu,
+            memory,
+            price.to_string(),
+        ]);
+    }
+    if !kinds.is_empty() {
+        let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        for row in &rows {
+            let cells = row.iter().enumerate().map(|(column, cell)| match column {
+                ..4 | 8 => format!("{cell:<0$}", width(column)),
+                _ => format!("{cell:>0$}", width(column)),
+            });
+            writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        writeln!(out)?;
+    }
+    let pods = |lists: &mut dyn Iterator<Item = &Vec<&Pod>>| lists.map(Vec::len).sum::<usize>();
+    let (nodes, served) =
+        (count(plan.new_nodes.len(), "new node"), pods(&mut plan.new_nodes.iter().map(|it| &it.pods)));
+    writeln!(out, "{nodes} for {}, at {} USD an hour.", count(served, "pod"), plan.price())?;
+    if let placed @ 1.. = pods(&mut plan.placements.iter().map(|it| &it.pods)) {
+        writeln!(out, "Nodes that exist or are on their way have room for {}.", count(placed, "pod"))?;
+    }
+    if let unplaced @ 1.. = pods(&mut plan.unplaced.iter().map(|it| &it.pods)) {
+        writeln!(
+            out,
+            "\nNo node for {}. The nearest misses follow; `explain NAMESPACE/POD` gives them all.",
+            count(unplaced, "pod")
+        )?;
+    }
+    for group in plan.unplaced.iter().take(SHOWN) {
+        let alike = if group.pods.len() > 1 {
+            format!(" and {} like it", group.pods.len() - 1)
+        } else {
+            String::new()
+        };
+        writeln!(out, "\n{}{alike}\n  {}", printable(group.pods[0].key()), printable(&group.refusals[0]))?;
+    }
+    if plan.unplaced.len() > SHOWN {
+        writeln!(out, "\nand {}, which `-o json` lists.", count(plan.unplaced.len() - SHOWN, "more group"))?;
+    }
+    Ok(())
+}
+
+/// How much of the nodes' allocatable is requested, daemons included.
+fn fill(nodes: &[&NewNode], resource: &str) -> String {
+    let requested: f64 = nodes.iter().map(|node| node.requests.get(resource).unwrap_or(0) as f64).sum();
+    let room: f64 =
+        nodes.iter().map(|node| node.instance_type.allocatable.get(resource).unwrap_or(0) as f64).sum();
+    format!("{:.0}%", 100.0 * requested / room.max(1.0))
+}

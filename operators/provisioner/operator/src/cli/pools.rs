@@ -1,0 +1,98 @@
+//! Gives each pool of the input its catalog.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use seaworthy::prelude::*;
+use seaworthy_manifest::{Error, Object};
+use seaworthy_planner::catalog::Table;
+use seaworthy_planner::model::{Operator, Pool};
+use seaworthy_planner::{Catalog, label};
+use serde_json::Value;
+
+use super::inventory::Origin;
+use crate::api::{Invalid, NodePool};
+use crate::pools::review;
+use crate::simulated::{SimulatedNodeClass, SimulatedNodeClassSpec};
+
+/// The label that a Provisioner's nodes have in place of `karpenter.sh/nodepool`.
+pub(super) const PROVISIONER_NAME: &str = "karpenter.sh/provisioner-name";
+const MAX_ZONES: usize = 64;
+
+pub(super) struct Catalogs<'t> {
+    pub classes: HashMap<String, SimulatedNodeClassSpec>,
+    table: &'t Table,
+    by_zones: HashMap<Vec<String>, Arc<Catalog>>,
+}
+
+impl<'t> Catalogs<'t> {
+    pub(super) fn new(table: &'t Table) -> Self {
+        Self { classes: HashMap::new(), table, by_zones: HashMap::new() }
+    }
+
+    /// `status` is that of `source`, as the operator wrote it.
+    pub(super) fn pool(
+        &mut self,
+        (object, source, status): (&Object, &NodePool, &Value),
+        origin: Origin,
+        warnings: &mut Vec<String>,
+    ) -> Result<Pool, Error> {
+        let mut pool = match source.to_model() {
+            Ok(pool) => pool,
+            Err(_) if origin == Origin::Cluster => Pool::new(&source.name_any(), Arc::default()),
+            Err(invalid) => return Err(blame(object, invalid)),
+        };
+        if object.kind() == "Provisioner" {
+            pool.labels.insert(PROVISIONER_NAME.into(), pool.name.clone());
+        }
+        let class = &source.spec.template.spec.node_class_ref;
+        let class = self.classes.get(&class.name).filter(|_| class.is::<SimulatedNodeClass>());
+        let zones = class.map_or_else(|| named_zones(&pool), |class| class.zones.clone());
+        if zones.len() > MAX_ZONES {
+            return Err(object.error("spec", format!("it names more than {MAX_ZONES} zones")));
+        }
+        let catalog =
+            self.by_zones.entry(zones).or_insert_with_key(|zones| Arc::new(self.table.catalog(zones)));
+        pool.catalog = catalog.clone();
+
+        let name = format!("{} {}", object.kind(), pool.name);
+        let notes = [
+            review::unknown_values(&pool),
+            review::check_satisfiable(&pool).err().map(|invalid| invalid.to_string()),
+            source.unsupported().map(|invalid| invalid.to_string()),
+        ];
+        warnings.extend(notes.into_iter().flatten().map(|note| format!("{name}: {note}")));
+        if source.spec.replicas.is_some() {
+            pool.blocked = Some("it has a fixed number of nodes".to_owned());
+        }
+        if origin == Origin::Cluster {
+            let conditions = status["conditions"].as_array().into_iter().flatten();
+            let mut health =
+                conditions.filter(|it| it["type"] == "Ready" || it["type"] == "NodeRegistrationHealthy");
+            let failing = health.find(|it| it["status"] == "False").and_then(|it| it["message"].as_str());
+            pool.blocked = pool.blocked.take().or(failing.map(str::to_owned));
+        }
+        Ok(pool)
+    }
+}
+
+/// The error about a pool, in the terms of the object that it came from.
+pub(super) fn blame(object: &Object, Invalid { mut field, cause }: Invalid) -> Error {
+    if object.kind() == "Provisioner" {
+        let moved =
+            [(".template.spec", ""), (".template.metadata", ""), ("spec.limits", "spec.limits.resources")];
+        field = moved.iter().fold(field, |field, (new, old)| field.replacen(new, old, 1));
+    }
+    object.error(field, cause)
+}
+
+/// The zones that a pool lists, or else the simulated cloud's default ones.
+fn named_zones(pool: &Pool) -> Vec<String> {
+    let is_zone = |key: &str| label::canonical(key) == label::ZONE;
+    let required = pool.requirements.iter().filter(|it| it.operator == Operator::In && is_zone(&it.key));
+    let labelled = pool.labels.iter().filter(|(key, _)| is_zone(key)).map(|(_, zone)| zone);
+    let mut zones: Vec<_> = required.flat_map(|it| &it.values).chain(labelled).cloned().collect();
+    zones.sort();
+    zones.dedup();
+    if zones.is_empty() { SimulatedNodeClassSpec::default().zones } else { zones }
+}
