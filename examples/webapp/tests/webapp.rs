@@ -33,15 +33,14 @@ fn is_ready(app: &DynamicObject) -> bool {
 #[tokio::test(flavor = "multi_thread", crate = "seaworthy::tokio")]
 async fn two_hundred_apps_cost_five_writes_each_and_a_restart_costs_none() -> Result {
     let (cluster, apps) = start(4).await?;
-    for number in 0..200 {
-        let app = web_app(&format!("app-{number}"), json!({"image": "web:1", "replicas": 2}));
-        apps.create(&Default::default(), &seaworthy::serde_json::from_value(app).unwrap()).await.unwrap();
+    // In batches, since a machine so busy that pods wait for a minute earns a further, true, status.
+    for batch in 0..8 {
+        for number in 0..25 {
+            let app = web_app(&format!("app-{batch}-{number}"), json!({"image": "web:1", "replicas": 2}));
+            apps.create(&Default::default(), &seaworthy::serde_json::from_value(app).unwrap()).await.unwrap();
+        }
+        cluster.wait_for_list(&apps, "", "to be ready", |apps| apps.iter().all(is_ready)).await?;
     }
-    let services = cluster.api::<Service>("default");
-    cluster
-        .wait_for_list(&services, "seaworthy.dev/managed-by", "to be there", |all| all.len() == 200)
-        .await?;
-    cluster.wait_for_list(&apps, "", "to be ready", |apps| apps.iter().all(is_ready)).await?;
     cluster.wait_quiet("webapp", QUIET).await?;
     let writes = cluster.writes_by("webapp").await?;
     let mut by_app: BTreeMap<&str, Vec<&str>> = BTreeMap::new();

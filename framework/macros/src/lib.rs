@@ -10,8 +10,8 @@ use quote::quote;
 /// kube's `validation` needs kube and schemars as direct dependencies, so use `Controller::rule` for a CEL rule on
 /// the whole object. A rule on one field is `#[schemars(extend("x-kubernetes-validations" = [{"rule": "..."}]))]`.
 ///
-/// The framework adds its conditions to the status by itself. With a `status = "..."` type of your own, give
-/// each of its fields a default, since the first status may be written before you have set any.
+/// The framework adds its conditions to the status by itself. A `status = "..."` type of your own is
+/// for the other fields, and is `None` until its required ones have been set.
 #[proc_macro_attribute]
 pub fn resource(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let arguments = proc_macro2::TokenStream::from(arguments);

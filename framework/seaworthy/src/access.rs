@@ -128,7 +128,7 @@ impl Access {
         self.verb("get")
     }
 
-    /// Permits [`Cluster::create`](crate::Cluster::create).
+    /// Permits [`Cluster::create`](crate::Cluster::create). RBAC cannot limit that to a name, and then refuses it.
     pub fn create(self) -> Self {
         self.verb("create")
     }

@@ -25,20 +25,19 @@ impl Context {
     pub async fn budget_disruptions(&mut self, deployment: &Deployment, verdict: &Verdict) -> Result {
         let key = ObjectKey::of(deployment);
         let short_since = self.memory.lock().short_budgets.remove(&key);
-        if verdict.desired() < 2 {
-            return Ok(());
-        }
-        if verdict.state() == State::Progressing {
+        let budgeted = verdict.desired() > 1;
+        if budgeted && verdict.state() == State::Progressing {
             self.keep::<PodDisruptionBudget>(key);
             return Ok(());
         }
         let available = verdict.available_of_any_revision();
         let missing = i32::try_from(verdict.desired().saturating_sub(available)).unwrap_or_default();
-        let allowed = (available > 1).then_some(missing.saturating_add(1));
+        let allowed = (budgeted && available > 1).then_some(missing.saturating_add(1));
 
         let present =
             self.get::<PodDisruptionBudget>(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
-        if matches!(present, Some(IntOrString::Int(present)) if allowed.is_none_or(|allowed| allowed > present))
+        if budgeted
+            && matches!(present, Some(IntOrString::Int(present)) if allowed.is_none_or(|allowed| allowed > present))
         {
             let since = short_since.unwrap_or_else(Instant::now);
             if let Some(rest) = PATIENCE.checked_sub(since.elapsed()) {
@@ -48,8 +47,10 @@ impl Context {
                 return Ok(());
             }
         }
-        if let Some(allowed) = allowed {
-            self.apply(budget(deployment, allowed)).await?;
+        match allowed {
+            Some(allowed) => drop(self.apply(budget(deployment, allowed)).await?),
+            // Pruning would wait for a complete pass, and a drain with it.
+            None => self.remove_child::<PodDisruptionBudget>(&key).await?,
         }
         Ok(())
     }

@@ -44,6 +44,15 @@ pub enum Error {
         /// The declaration that is missing.
         remedy: String,
     },
+    /// A key has a namespace where its kind has none, or the other way round.
+    #[error("cannot find {object}: {problem}")]
+    #[non_exhaustive]
+    Key {
+        /// The kind and key of the object.
+        object: String,
+        /// What is wrong with the key.
+        problem: &'static str,
+    },
     /// The operator could not start, or one of its parts ended.
     #[error("cannot {step}: {problem}")]
     #[non_exhaustive]

@@ -9,6 +9,8 @@ use kube::core::{ApiResource, NamespaceResourceScope};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Error;
+
 /// A Kubernetes kind as a Rust type: any type of `k8s-openapi`, or a custom resource.
 pub trait Object:
     Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
@@ -74,6 +76,12 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
 
     /// Drops what is not worth its memory, before the view is cached.
     fn trim(&mut self) {}
+
+    /// The whole object, if this view is one.
+    #[doc(hidden)]
+    fn to_json(&self) -> Option<serde_json::Value> {
+        None
+    }
 }
 
 impl<K: Object> View for K {
@@ -81,6 +89,10 @@ impl<K: Object> View for K {
 
     fn trim(&mut self) {
         self.meta_mut().managed_fields = None;
+    }
+
+    fn to_json(&self) -> Option<serde_json::Value> {
+        serde_json::to_value(self).ok()
     }
 }
 
@@ -170,6 +182,12 @@ impl Kind {
     /// Whether both name the same stored objects, whatever the version.
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.api.plural == other.api.plural && self.api.group == other.api.group
+    }
+
+    pub(crate) fn misaddressed(&self, key: &ObjectKey) -> Error {
+        let problem =
+            if self.namespaced { "its key needs a namespace" } else { "its kind has no namespaces" };
+        Error::Key { object: self.describe(key), problem }
     }
 
     /// How messages name an object, such as `Deployment shop/web`.

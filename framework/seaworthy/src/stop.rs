@@ -74,6 +74,7 @@ impl<E: std::error::Error + 'static> From<E> for Stop {
         let (class, reason) = match (&error as &dyn Any).downcast_ref::<Error>() {
             Some(Error::Decode { .. }) => (Class::Terminal, "Undecodable"),
             Some(Error::Undeclared { .. }) => (Class::Terminal, "Undeclared"),
+            Some(Error::Key { .. }) => (Class::Terminal, "InvalidKey"),
             Some(request) => match request.code() {
                 Some(409) => (Class::Stale, "Conflict"),
                 // An admission policy can be the cause, and can change unseen, so this is retried.

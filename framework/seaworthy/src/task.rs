@@ -113,7 +113,10 @@ impl Work for Passes {
                 Ok(Rerun::OnChange) => Next::Rest(None),
                 Ok(Rerun::Within(delay)) => Next::Rest(Some(delay)),
                 Err(stop) if stop.class == Class::Waiting => Next::Rest(None),
-                Err(stop) if stop.class == Class::Stale => Next::Backoff,
+                Err(stop) if stop.class == Class::Stale => {
+                    tracing::info!(problem = stop.message, "the pass met a conflict, and will be retried");
+                    Next::Backoff
+                }
                 Err(stop) => {
                     tracing::error!(reason = stop.reason, problem = stop.message, "the pass failed");
                     if stop.class == Class::Terminal { Next::Rest(None) } else { Next::Backoff }

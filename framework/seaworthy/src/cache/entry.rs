@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Raw;
@@ -49,6 +50,7 @@ pub(crate) struct Projection {
     pub(crate) id: TypeId,
     decode: fn(&Raw) -> Decoded,
     same: fn(&Erased, &Erased) -> bool,
+    to_json: fn(&Erased) -> Option<Value>,
 }
 
 impl Projection {
@@ -61,6 +63,7 @@ impl Projection {
                 let index = view.index();
                 Ok((Arc::new(view), index))
             },
+            to_json: |view| view.downcast_ref::<V>()?.to_json(),
             same: |old, new| {
                 old.downcast_ref::<V>().zip(new.downcast_ref()).is_some_and(|(old, new)| old.same_as(new))
             },
@@ -71,8 +74,15 @@ impl Projection {
 impl Entry {
     pub(super) fn new(raw: &Raw, projection: &Projection, manager: &str, keep_status: bool) -> Self {
         // A view's code is the author's. Its panic must not end the watch.
-        let decoded = catch_unwind(AssertUnwindSafe(|| (projection.decode)(raw)))
-            .unwrap_or_else(|_| Err("decoding it panicked".to_owned()));
+        let decode = |raw: &Raw| {
+            catch_unwind(AssertUnwindSafe(|| (projection.decode)(raw)))
+                .unwrap_or_else(|_| Err("decoding it panicked".to_owned()))
+        };
+        // The status that the framework starts with lacks the author's fields, and only a pass can add them.
+        let decoded = decode(raw).or_else(|problem| {
+            let bare = (keep_status && problem.starts_with("status")).then(|| raw.without_status()).flatten();
+            bare.map_or(Err(problem), |bare| decode(&bare))
+        });
         let (value, index) = match decoded {
             Ok((value, index)) => (Ok(value), index),
             Err(problem) => (Err(problem.into()), Vec::new()),
@@ -112,7 +122,11 @@ impl Entry {
         }
     }
 
-    pub(super) fn problem(&self) -> Option<&str> {
+    pub(crate) fn to_json(&self, projection: &Projection) -> Option<Value> {
+        (projection.to_json)(&**self.value.as_ref().ok()?)
+    }
+
+    pub(crate) fn problem(&self) -> Option<&str> {
         self.value.as_ref().err().map(|problem| &**problem)
     }
 

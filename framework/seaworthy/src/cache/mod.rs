@@ -20,7 +20,7 @@ pub(crate) use self::registry::Caches;
 pub(crate) use self::selection::Selection;
 pub(crate) use self::store::Store;
 pub(crate) use self::tracker::Tracker;
-pub(crate) use self::watch::Health;
+pub(crate) use self::watch::{Health, SILENCE};
 use crate::object::Kind;
 
 /// The objects of one watch. The watch ends when the last handle is dropped.

@@ -45,6 +45,12 @@ impl Raw {
         self.applied.iter().find(|(name, _)| name == manager).map(|(_, fields)| &**fields)
     }
 
+    pub(super) fn without_status(&self) -> Option<Self> {
+        let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(self.json.get()).ok()?;
+        fields.remove("status");
+        Some(Self { json: serde_json::value::to_raw_value(&fields).ok()?, ..self.clone() })
+    }
+
     /// Decodes the object, or says which field is wrong and how.
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
         // Tracking the path is slow, so it is done only to explain a failure.

@@ -31,6 +31,7 @@ struct Slot {
     deleted: Option<Arc<str>>,
     /// The round in which the slot was last filled or listed.
     round: u32,
+    /// Whether the list or the watch has shown the object in that round, and so will show its end.
     listed: bool,
 }
 
@@ -94,8 +95,21 @@ impl Store {
     pub(super) fn watched(&mut self, entry: Entry) {
         self.delivered = entry.version;
         if !self.is_ahead_of(&entry) {
-            self.fill(entry, false);
+            return self.fill(entry, true);
         }
+        if let Some(slot) = self.slots.get_mut(&entry.key) {
+            (slot.round, slot.listed) = (self.round, true);
+            // Somebody's change that a write of ours overtook. The pass that wrote may have read an older state.
+            if slot.entry.is_some() && slot.version > entry.version {
+                self.wake_readers(&entry.key, None, Some(&entry), entry.version);
+            }
+        }
+    }
+
+    /// The watch goes on from `version`. What only a reply has shown, and is no newer, is gone.
+    pub(super) fn watching_from(&mut self, version: u64) {
+        self.delivered = version;
+        self.remove_where(|slot| !slot.listed && slot.version <= version);
     }
 
     /// The watch delivered a deletion, or an object's leaving the selection.
@@ -133,13 +147,15 @@ impl Store {
 
     /// Removes what the list lacked, which yields the deletions that the watch missed.
     pub(super) fn end_list(&mut self) {
-        self.delivered = self.newest_listed;
-        let made_since = |slot: &Slot| slot.entry.is_some() && slot.version > self.newest_listed;
-        let missing: Vec<ObjectKey> = (self.slots.iter())
-            .filter(|(_, slot)| slot.round != self.round || !(slot.listed || made_since(slot)))
-            .map(|(key, _)| key.clone())
-            .collect();
-        for key in missing {
+        let round = self.round;
+        self.remove_where(|slot| slot.round != round || !(slot.listed || slot.entry.is_some()));
+        self.watching_from(self.newest_listed);
+    }
+
+    fn remove_where(&mut self, is_gone: impl Fn(&Slot) -> bool) {
+        let gone: Vec<ObjectKey> =
+            self.slots.iter().filter(|(_, slot)| is_gone(slot)).map(|(key, _)| key.clone()).collect();
+        for key in gone {
             self.replace(&key, None, NOT_OURS);
         }
     }
@@ -226,6 +242,10 @@ impl Store {
         for listener in &self.listeners {
             listener(key, old, new);
         }
+        self.wake_readers(key, old, new, version);
+    }
+
+    fn wake_readers(&self, key: &ObjectKey, old: Option<&Entry>, new: Option<&Entry>, version: u64) {
         let namespace = key.namespace().map(|namespace| Topic::Namespace(namespace.into()));
         let general = [Topic::All, Topic::Object(key.clone())];
         let filed = old.into_iter().chain(new).flat_map(|entry| &entry.filed_under);
@@ -306,6 +326,17 @@ mod tests {
         store.listed(entry("b", "2", 8));
         store.end_list();
         assert_eq!(versions(&store), [10, 11]);
+    }
+
+    #[test]
+    fn what_was_written_and_deleted_just_before_a_list_does_not_linger() {
+        let mut store = store();
+        store.begin_list();
+        store.replied(entry("a", "1", 100));
+        store.listed(entry("b", "2", 50));
+        store.end_list();
+        store.watching_from(102);
+        assert_eq!(versions(&store), [50]);
     }
 
     #[test]

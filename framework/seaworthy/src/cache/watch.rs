@@ -1,12 +1,13 @@
 //! Keeps one cache fed. Each watch has its own backoff and its own health.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
-use tokio::sync::watch::Sender;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Cache, Raw};
 use crate::backoff::Backoff;
@@ -21,16 +22,26 @@ pub(crate) struct Health {
     pub(crate) problem: Option<String>,
 }
 
+/// The server ends each watch after this many seconds, so a longer silence means a dead connection.
+const WATCH_SECONDS: u32 = 60;
+/// How long a list or a watch may be silent.
+pub(crate) const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// A watch that fails sooner than this after it was accepted does not reset the backoff.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// When the present watch request was accepted.
+type Connected = Arc<Mutex<Option<Instant>>>;
+
 /// The watch of `cache`, which holds no strong reference to it.
 pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()> + use<> {
     let (name, health) = (cache.describe(), cache.health.clone());
-    let connected = Arc::new(AtomicBool::new(false));
-    let client = reporting(client, name.clone(), health.clone(), connected.clone());
+    let connected = Connected::default();
+    let client = reporting(client, Arc::downgrade(cache), connected.clone());
     let api: Api<Raw> = match &cache.selection.namespace {
         Some(namespace) => Api::namespaced_with(client, namespace, &*cache.kind.api),
         None => Api::all_with(client, &*cache.kind.api),
     };
-    let mut config = watcher::Config::default().labels_from(&cache.selection.labels);
+    let mut config = watcher::Config::default().timeout(WATCH_SECONDS).labels_from(&cache.selection.labels);
     if let Some(name) = &cache.selection.name {
         config = config.fields(&format!("metadata.name={name}"));
     }
@@ -59,7 +70,7 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
             if matches!(code, Some(404 | 410 | 500 | 504)) {
                 events = watcher::watcher(api.clone(), config.clone()).boxed();
             }
-            if connected.swap(false, Ordering::Relaxed) {
+            if connected.lock().take().is_some_and(|since| since.elapsed() > STEADY) {
                 backoff = Backoff::for_watch();
             }
             tokio::time::sleep(backoff.next()).await;
@@ -118,18 +129,21 @@ fn diagnose(error: &watcher::Error) -> (Option<u16>, String) {
 }
 
 /// A client that reports an accepted watch request. The watcher yields nothing when it reconnects.
-fn reporting(client: Client, name: String, health: Sender<Health>, connected: Arc<AtomicBool>) -> Client {
+fn reporting(client: Client, cache: Weak<Cache>, connected: Connected) -> Client {
     let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        let (client, name, health, connected) =
-            (client.clone(), name.clone(), health.clone(), connected.clone());
+        let (client, cache, connected) = (client.clone(), cache.clone(), connected.clone());
+        let query = || request.uri().query().unwrap_or_default().split('&');
+        let version = query().find_map(|pair| pair.strip_prefix("resourceVersion=")?.parse::<u64>().ok());
+        let watch_from = version.filter(|_| query().any(|pair| pair == "watch=true"));
         async move {
-            let is_watch =
-                request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
             let response = client.send(request).await?;
-            if is_watch && response.status().is_success() {
-                connected.store(true, Ordering::Relaxed);
-                if health.send_if_modified(|health| health.problem.take().is_some()) {
-                    tracing::info!(watch = name, "a watch is up again");
+            if let (Some(version), Some(cache), true) =
+                (watch_from, cache.upgrade(), response.status().is_success())
+            {
+                connected.lock().get_or_insert_with(Instant::now);
+                cache.store().watching_from(version);
+                if cache.health.send_if_modified(|health| health.problem.take().is_some()) {
+                    tracing::info!(watch = cache.describe(), "a watch is up again");
                 }
             }
             Ok::<_, kube::Error>(response)

@@ -1,12 +1,15 @@
 //! Applies one child.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::api::Patch;
+use kube::core::SelectorExt;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::stamp::Desired;
-use super::{FINALIZER, NOT_OURS, Stamp, fields};
+use super::{NOT_OURS, Stamp, fields, finalizer};
 use crate::access::Role;
 use crate::cache::{Cache, Entry, Raw, Topic};
 use crate::cluster::encode;
@@ -42,17 +45,21 @@ impl Context {
     }
 
     /// Saves a child from being pruned by this pass, and leaves it as it is. It need not exist.
+    ///
+    /// The key has the same defaults as in [`Context::apply`].
     pub fn keep<K: Object>(&mut self, key: impl Into<ObjectKey>) {
-        self.findings.wanted.insert((Kind::of::<K>(), key.into()));
+        let (kind, key) = (Kind::of::<K>(), key.into());
+        let key = self.owner.child_key(&kind, key.namespace(), Some(key.name()), self.namespace());
+        self.findings.wanted.insert((kind, key));
     }
 
     async fn apply_json(&mut self, kind: &Kind, child: Value) -> Result<Arc<Entry>> {
         let install = &self.cluster.hub.install;
         let desired = Desired::new(kind, child, &self.owner, &install.name, &install.namespace);
-        let cache = self.cache_for(kind, &desired.key)?;
+        let cache = self.cache_for(kind, &desired)?;
         self.findings.wanted.insert((kind.clone(), desired.key.clone()));
         if !desired.collected || self.owner.ordered_deletion {
-            self.add_finalizer(FINALIZER).await?;
+            self.add_finalizer(&finalizer(&install.name)).await?;
         }
         if let Some(entry) = self.cluster.read(&cache, &Topic::Object(desired.key.clone())).pop() {
             return self.update(&cache, &desired, entry).await;
@@ -73,7 +80,7 @@ impl Context {
         let raw = found.ok_or_else(|| changed(kind, &desired.key))?;
         let entry = Arc::new(cache.entry(&raw));
         self.require_ours(kind, &entry, Some(&raw))?;
-        if cache.selection.matches(&raw) && !self.is_current(kind, &desired, &entry) {
+        if cache.selection.matches(&raw) && !self.is_current(&cache, &desired, &entry) {
             // The cache was behind. The pass may have made up a password or a key because it saw none.
             return Err(changed(kind, &desired.key));
         }
@@ -90,9 +97,13 @@ impl Context {
                 format_args!("{child} is being deleted, and will be made again"),
             ));
         }
-        if self.is_current(kind, desired, &entry) {
+        if self.is_current(cache, desired, &entry) {
             self.cluster.hub.metrics.writes_avoided.inc();
             return Ok(entry);
+        }
+        if desired.collected && !entry.stamp.as_ref().is_some_and(|stamp| stamp.referenced) {
+            // The garbage collector takes the reference off to orphan a child. To put it back would delete it.
+            self.owner.confirm(&self.cluster.hub).await?;
         }
         self.owner.current()?;
         // With the UID named, the apply can neither create the object anew nor land on a replacement.
@@ -126,20 +137,21 @@ impl Context {
         Ok(entry)
     }
 
-    fn is_current(&self, kind: &Kind, desired: &Desired, entry: &Entry) -> bool {
+    fn is_current(&self, cache: &Cache, desired: &Desired, entry: &Entry) -> bool {
         let Some(stamp) =
             entry.stamp.as_deref().filter(|stamp| stamp.applied.as_ref() == Some(&desired.digest))
         else {
             return false;
         };
         let (Some(fields), Some(now)) = (&stamp.fields, accepted(desired, stamp)) else { return false };
-        let (mut memory, id) = (self.memory.lock(), (kind.clone(), desired.key.clone()));
+        let (mut memory, id) = (self.memory.lock(), (cache.kind.clone(), desired.key.clone()));
         // The server's own answer to this very object is exact. The walk is for what an earlier run applied.
         if let Some(known) = memory.accepted.get(&id).filter(|known| known.desired == now.desired) {
             return *known == now;
         }
-        let covered =
-            serde_json::from_str(fields.get()).is_ok_and(|fields| fields::covers(&fields, &desired.object));
+        let live = entry.to_json(&cache.projection).unwrap_or_default();
+        let covered = serde_json::from_str(fields.get())
+            .is_ok_and(|fields| fields::covers(&fields, &desired.object, &live));
         if covered {
             memory.accepted.insert(id, now);
         }
@@ -161,10 +173,16 @@ impl Context {
         Err(Stop::new(Class::Blocked, NOT_OURS, message))
     }
 
-    fn cache_for(&self, kind: &Kind, key: &ObjectKey) -> Result<Arc<Cache>, Error> {
-        let mut owned = self.cluster.caches_as(Role::Owned);
-        owned.find(|cache| cache.kind == *kind && cache.selection.covers(key)).cloned().ok_or_else(|| {
-            Error::Undeclared { object: kind.describe(key), remedy: format!("owns::<{}>()", kind.api.kind) }
+    fn cache_for(&self, kind: &Kind, desired: &Desired) -> Result<Arc<Cache>, Error> {
+        let labels = BTreeMap::deserialize(&desired.object["metadata"]["labels"]).unwrap_or_default();
+        let holds = |cache: &&Arc<Cache>| {
+            cache.kind == *kind
+                && cache.selection.covers(&desired.key)
+                && cache.selection.labels.matches(&labels)
+        };
+        self.cluster.caches_as(Role::Owned).find(holds).cloned().ok_or_else(|| Error::Undeclared {
+            object: kind.describe(&desired.key),
+            remedy: format!("owns::<{}>()", kind.api.kind),
         })
     }
 }

@@ -10,7 +10,11 @@ pub(crate) use self::stamp::{MANAGED_BY, Stamp};
 use crate::object::{Kind, ObjectKey};
 
 /// Holds an owner until the children that the garbage collector cannot handle are gone.
-pub(crate) const FINALIZER: &str = "seaworthy.dev/children";
+///
+/// It has the operator's name, since two operators can reconcile one kind.
+pub(crate) fn finalizer(operator: &str) -> String {
+    format!("{operator}.seaworthy.dev/children")
+}
 
 /// The reason for a child's name being taken by an object of somebody else.
 pub(crate) const NOT_OURS: &str = "NotOurs";

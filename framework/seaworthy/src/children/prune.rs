@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::access::Role;
 use crate::cache::{Cache, Entry, Topic};
+use crate::object::{Kind, Object, ObjectKey};
 use crate::{Context, Result, Stop};
 
 impl Context {
@@ -31,6 +32,17 @@ impl Context {
             if let Some(child) = self.children_in(cache).first() {
                 let child = cache.kind.describe(&child.key);
                 return Err(Stop::waiting("ChildTerminating", format_args!("waiting for {child} to go")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes one child now, if it exists and is ours.
+    pub(crate) async fn remove_child<K: Object>(&self, key: &ObjectKey) -> Result {
+        let kind = Kind::of::<K>();
+        for cache in self.cluster.caches_as(Role::Owned).filter(|cache| cache.kind == kind) {
+            if let Some(child) = self.children_in(cache).iter().find(|child| child.key == *key) {
+                self.remove(cache, child).await?;
             }
         }
         Ok(())

@@ -59,9 +59,7 @@ pub(super) struct Desired {
 impl Desired {
     pub(super) fn new(kind: &Kind, mut object: Value, owner: &Owner, operator: &str, home: &str) -> Self {
         let given = |field: &str| object["metadata"][field].as_str().filter(|text| !text.is_empty());
-        let namespace = given("namespace").or(owner.key().namespace()).unwrap_or(home);
-        let key =
-            ObjectKey::new(kind.namespaced.then_some(namespace), given("name").unwrap_or(owner.key().name()));
+        let key = owner.child_key(kind, given("namespace"), given("name"), home);
         let expected = given("resourceVersion").map(Value::from);
 
         // An object that was read from the cluster has more, none of which is ours to apply.
@@ -112,8 +110,7 @@ fn owner_reference(owner: &Owner) -> Value {
         "name": owner.key().name(),
         "uid": owner.uid(),
         "controller": true,
-        // Foreground deletion takes blocking children at once, in no order.
-        "blockOwnerDeletion": !owner.ordered_deletion,
+        "blockOwnerDeletion": true,
     })
 }
 

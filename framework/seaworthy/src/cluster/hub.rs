@@ -28,7 +28,7 @@ pub(crate) struct Hub {
 
 impl Hub {
     pub(crate) async fn fetch(&self, kind: &Kind, key: &ObjectKey) -> Result<Option<Raw>, Error> {
-        match self.settle("get", kind, key, self.api(kind, key).get(key.name()).await) {
+        match self.settle("get", kind, key, self.api(kind, key)?.get(key.name()).await) {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(Some),
         }
@@ -36,7 +36,7 @@ impl Hub {
 
     pub(crate) async fn create(&self, kind: &Kind, key: &ObjectKey, object: &Value) -> Result<Raw, Error> {
         let params = PostParams { field_manager: Some(self.install.name.clone()), ..PostParams::default() };
-        let reply = match Request::new(self.api(kind, key).resource_url())
+        let reply = match Request::new(self.api(kind, key)?.resource_url())
             .create(&params, object.to_string().into())
         {
             Ok(request) => self.client.request(request).await,
@@ -52,7 +52,7 @@ impl Hub {
         patch: &Patch<Value>,
     ) -> Result<Raw, Error> {
         let verb = if matches!(patch, Patch::Apply(_)) { "apply" } else { "patch" };
-        let reply = self.api(kind, key).patch(key.name(), &self.params(patch), patch).await;
+        let reply = self.api(kind, key)?.patch(key.name(), &self.params(patch), patch).await;
         self.settle(verb, kind, key, reply)
     }
 
@@ -62,7 +62,7 @@ impl Hub {
         key: &ObjectKey,
         patch: &Patch<Value>,
     ) -> Result<Raw, Error> {
-        let reply = self.api(kind, key).patch_status(key.name(), &self.params(patch), patch).await;
+        let reply = self.api(kind, key)?.patch_status(key.name(), &self.params(patch), patch).await;
         self.settle("write the status of", kind, key, reply)
     }
 
@@ -70,7 +70,7 @@ impl Hub {
         let this_one = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
         // A Job's default is to orphan its pods.
         let params = DeleteParams::background().preconditions(this_one);
-        match self.api(kind, key).delete(key.name(), &params).await.map(|reply| reply.left()) {
+        match self.api(kind, key)?.delete(key.name(), &params).await.map(|reply| reply.left()) {
             Ok(Some(raw)) if raw.meta.deletion_timestamp.is_some() => self.caches.replied(kind, &raw),
             Ok(_) => self.caches.removed(kind, key, uid),
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
@@ -84,10 +84,12 @@ impl Hub {
         Ok(())
     }
 
-    fn api(&self, kind: &Kind, key: &ObjectKey) -> Api<Raw> {
-        match key.namespace() {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &*kind.api),
-            None => Api::all_with(self.client.clone(), &*kind.api),
+    fn api(&self, kind: &Kind, key: &ObjectKey) -> Result<Api<Raw>, Error> {
+        match (key.namespace(), kind.namespaced) {
+            (Some(namespace), true) => Ok(Api::namespaced_with(self.client.clone(), namespace, &*kind.api)),
+            (None, false) => Ok(Api::all_with(self.client.clone(), &*kind.api)),
+            // The server would answer 404, which reads as "it does not exist".
+            _ => Err(kind.misaddressed(key)),
         }
     }
 

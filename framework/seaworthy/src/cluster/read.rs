@@ -22,13 +22,16 @@ pub struct Change<V> {
 }
 
 impl Cluster {
-    /// The object with this key, if there is one.
+    /// The object with this key, if there is one among those declared: `owns` alone shows only children.
     pub fn get<V: View>(&self, key: impl Into<ObjectKey>) -> Result<Option<Arc<V>>, Error> {
         let key = key.into();
         let topic = Topic::Object(key.clone());
         let mut covered = false;
         for cache in self.caches_of::<V>()? {
-            if cache.selection.covers(&key) && cache.kind.namespaced == key.namespace().is_some() {
+            if cache.kind.namespaced != key.namespace().is_some() {
+                return Err(cache.kind.misaddressed(&key));
+            }
+            if cache.selection.covers(&key) {
                 covered = true;
                 if let Some(entry) = self.read(cache, &topic).pop() {
                     return entry.view(&cache.kind).map(Some);

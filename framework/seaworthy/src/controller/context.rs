@@ -36,6 +36,8 @@ pub(crate) struct Findings {
     pub(crate) wanted: HashSet<ChildId>,
     pub(crate) written: Vec<u64>,
     pub(crate) gates: Vec<Reading>,
+    /// The workloads of earlier passes' gates that this one did not get to, and whether each serves.
+    pub(crate) unread_gates: Vec<(String, bool)>,
     pub(crate) shortfalls: Vec<Summary>,
     pub(crate) fields: Map<String, Value>,
     /// The author's conditions by type. `None` removes one.
@@ -97,6 +99,8 @@ impl Context {
     }
 
     /// Runs the pass again after `delay` at the latest. Use it for what no watch can see, such as an expiry.
+    ///
+    /// A pass that fails waits for its backoff instead.
     pub fn requeue_after(&mut self, delay: Duration) {
         self.findings.requeue_after(delay);
     }

@@ -71,6 +71,8 @@ impl Controller {
     }
 
     /// A controller for a kind whose status is somebody else's, such as Node. Failures are logged and become events.
+    ///
+    /// Where the kind has no generation, no change to an object ends its backoff.
     pub fn without_status<R: Reconciler>(reconciler: R) -> Self {
         Self {
             reconciler: Arc::new(reconciler),
@@ -98,13 +100,15 @@ impl Controller {
         self
     }
 
-    /// Reconciles only the resources in `scope`.
+    /// Reconciles only the resources in `scope`. One that leaves it keeps any finalizer that it was given.
     pub fn within(mut self, scope: Scope) -> Self {
         self.primary = self.primary.within(scope);
         self
     }
 
     /// Declares a kind of child, for [`Context::apply`]. A workload's pods and revisions are watched with it.
+    ///
+    /// Reads of the kind show this operator's children only. To read others too, add [`Controller::watches`].
     pub fn owns<K: Object>(self) -> Self {
         self.owns_within::<K>(Scope::all())
     }
@@ -148,7 +152,8 @@ impl Controller {
 
     /// Deletes the children before their owner, in the reverse order of the `owns` declarations.
     ///
-    /// Without it the garbage collector takes them in any order, and no finalizer is needed.
+    /// Without it the garbage collector takes them in any order, and no finalizer is needed. It also does
+    /// that under `--cascade=foreground`, since the children keep their owner references as a fallback.
     pub fn ordered_deletion(mut self) -> Self {
         self.settings.ordered_deletion = true;
         self

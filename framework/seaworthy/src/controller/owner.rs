@@ -44,6 +44,21 @@ impl Owner {
         }
     }
 
+    /// The key of a child, whose name and namespace default to the resource's, and else to `home`.
+    pub(crate) fn child_key(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        home: &str,
+    ) -> ObjectKey {
+        let namespace = namespace.filter(|it| !it.is_empty()).or(self.key().namespace()).unwrap_or(home);
+        ObjectKey::new(
+            kind.namespaced.then_some(namespace),
+            name.filter(|it| !it.is_empty()).unwrap_or(self.key().name()),
+        )
+    }
+
     /// Whether an owner reference on the object with this key can point at the resource.
     pub(crate) fn can_be_referenced_by(&self, child: &ObjectKey) -> bool {
         self.key().namespace().is_none_or(|namespace| child.namespace() == Some(namespace))

@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::{Context, Findings, Memory, Owner, Reconciler};
 use crate::access::Role;
 use crate::cache::{Cache, Entry};
-use crate::children::{FINALIZER, NOT_OURS};
+use crate::children::{self, NOT_OURS};
 use crate::object::{Kind, ObjectKey};
 use crate::operator::Lifecycle;
 use crate::queue::{self, Cause, Limits, Next, Queue, Turn, Work};
@@ -122,7 +122,9 @@ impl Passes {
 
     async fn run(&self, turn: &mut Turn) -> Next {
         let entry = self.primary.store().get(&turn.key);
-        let Some(entry) = entry.filter(|entry| self.reconciler.manages(entry, &self.primary.kind)) else {
+        // A resource that stopped being ours still has to be rid of the children that it got until then.
+        let held = |entry: &Entry| entry.terminating && entry.has_finalizer(&self.children_finalizer());
+        let Some(entry) = entry.filter(|entry| self.manages(entry) || held(entry)) else {
             self.memories.lock().remove(&turn.key);
             return Next::Forget;
         };
@@ -152,7 +154,10 @@ impl Passes {
     }
 
     async fn converge(&self, turn: &mut Turn, cx: &mut Context) -> Result {
-        if let Some(finalizer) = &self.settings.finalizer {
+        // No cleanup could ever run for a resource that cannot be decoded.
+        if let Some(finalizer) =
+            self.settings.finalizer.as_ref().filter(|_| cx.owner.entry.problem().is_none())
+        {
             cx.add_finalizer(finalizer).await?;
         }
         self.call_author(turn, cx).await?;
@@ -164,16 +169,21 @@ impl Passes {
     }
 
     async fn finalize(&self, turn: &mut Turn, cx: &mut Context) -> Result {
-        let (entry, mut done) = (cx.owner.entry.clone(), Vec::new());
-        if let Some(finalizer) = self.settings.finalizer.as_deref().filter(|name| entry.has_finalizer(name)) {
+        let (entry, children, mut done) = (cx.owner.entry.clone(), self.children_finalizer(), Vec::new());
+        if let Some(finalizer) = self
+            .settings
+            .finalizer
+            .as_deref()
+            .filter(|name| entry.has_finalizer(name) && self.manages(&entry))
+        {
             self.call_author(turn, cx).await?;
             done.push(finalizer);
         }
-        if entry.has_finalizer(FINALIZER) {
+        if entry.has_finalizer(&children) {
             if self.orphaning.lock().get(&entry.key) != Some(&entry.uid) {
                 turn.in_time(cx.remove_children()).await?;
             }
-            done.push(FINALIZER);
+            done.push(&children);
         }
         if done.is_empty() { Ok(()) } else { turn.in_time(cx.remove_finalizers(&done)).await }
     }
@@ -223,6 +233,14 @@ impl Passes {
             _ => {}
         }
         Next::Rest(cx.findings.again)
+    }
+
+    fn manages(&self, entry: &Entry) -> bool {
+        self.reconciler.manages(entry, &self.primary.kind)
+    }
+
+    fn children_finalizer(&self) -> String {
+        children::finalizer(&self.cluster.hub.install.name)
     }
 
     fn memory_of(&self, entry: &Entry) -> Arc<Mutex<Memory>> {

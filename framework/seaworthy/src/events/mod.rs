@@ -2,6 +2,8 @@
 
 mod budget;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
@@ -31,6 +33,7 @@ pub(crate) struct Events {
 }
 
 const OUTBOX: usize = 256;
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Events {
     /// The recorder, and the future that sends what it records.
@@ -53,10 +56,14 @@ impl Events {
         };
         let sender = async move {
             while let Some((event, admission)) = queued.recv().await {
-                if let Err(error) = send(&client, event, admission).await {
-                    dropped.inc();
-                    tracing::debug!(problem = error::cause(&error), "an event was not sent");
-                }
+                let problem = match tokio::time::timeout(SEND_TIMEOUT, send(&client, event, admission)).await
+                {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(error)) => error::cause(&error),
+                    Err(elapsed) => elapsed.to_string(),
+                };
+                dropped.inc();
+                tracing::debug!(problem, "an event was not sent");
             }
         };
         (events, sender)

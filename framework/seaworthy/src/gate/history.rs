@@ -13,10 +13,11 @@ use crate::status::{State, Summary, whole_seconds};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Record {
-    workload: String,
+    pub(super) workload: String,
     uid: String,
     policy: String,
     revision: String,
+    pub(super) floor: u32,
     /// The latch of [`Gate::current`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     opened: bool,
@@ -148,6 +149,7 @@ impl Judged {
         }
         // Nothing has been proven of a workload without replicas, and nothing holds for one that is going.
         let latches = verdict.desired() > 0 && verdict.state() != readiness::State::Terminating;
+        record.floor = verdict.floor();
         record.opened = latches && (record.opened || fine);
         record.served = latches && (record.served || (verdict.serving() && veto.is_none()));
         record.waiting_since = (!fine && state != State::Suspended).then_some(since);
@@ -157,8 +159,11 @@ impl Judged {
 
         remarks.push(verdict.message().to_owned());
         remarks.extend_from_slice(verdict.warnings());
+        let open = veto.is_none() && if gate.any_revision { record.served } else { fine || record.opened };
+        // A serving gate on no replicas is closed though nothing is amiss. What lies behind it is not done.
+        let state = if fine && !open { State::Suspended } else { state };
         let reading = Reading {
-            open: veto.is_none() && if gate.any_revision { record.served } else { fine || record.opened },
+            open,
             serving: verdict.serving() && veto.is_none(),
             summary: Summary::new(state, reason, &format!("{}: {}", record.workload, remarks.join(" "))),
             dipping,

@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 pub(crate) use self::history::{Reading, Record};
 pub(crate) use self::members::sources;
+use crate::cache::Topic;
 use crate::cluster::encode;
 use crate::object::{Kind, Object, ObjectKey};
 use crate::stop::Class;
@@ -88,9 +89,6 @@ impl Passage {
 const RECHECK_VETOED: Duration = Duration::from_secs(5);
 const RECHECK_PASSED: Duration = Duration::from_secs(30);
 
-/// The most gates that are remembered for one resource.
-const RECORDS_KEPT: usize = 64;
-
 impl Context {
     /// Ends the pass as waiting, through `?`, unless the gate on `workload` is open.
     ///
@@ -140,6 +138,36 @@ impl Context {
         self.memory.lock().gates.retain(read);
     }
 
+    /// Looks at the remembered gates that this pass did not get to, so that `Available` never goes stale.
+    pub(crate) async fn survey_unread_gates(&mut self) {
+        let mut unread = self.memory.lock().gates.clone();
+        unread.retain(|record| !self.findings.gates.iter().any(|gate| gate.workload == record.workload));
+        for record in unread {
+            let serving = match self.cached_workload(&record.workload) {
+                Some((kind, key, json)) => {
+                    let judged = self.judge(&kind, key, json, Policy::at_least(record.floor).into()).await;
+                    judged.is_ok_and(|judged| judged.verdict.serving())
+                }
+                None => {
+                    self.memory.lock().gates.retain(|other| other.workload != record.workload);
+                    false
+                }
+            };
+            self.findings.unread_gates.push((record.workload, serving));
+        }
+    }
+
+    /// The workload that a record names.
+    fn cached_workload(&self, description: &str) -> Option<(Kind, ObjectKey, serde_json::Value)> {
+        let (kind, key) = description.split_once(' ')?;
+        let key = key.split_once('/').map_or_else(|| ObjectKey::from(key), ObjectKey::from);
+        self.cluster.caches().filter(|cache| cache.kind.api.kind == kind).find_map(|cache| {
+            let json =
+                self.cluster.read(cache, &Topic::Object(key.clone())).pop()?.to_json(&cache.projection)?;
+            Some((cache.kind.clone(), key.clone(), json))
+        })
+    }
+
     async fn judge(
         &mut self,
         kind: &Kind,
@@ -186,9 +214,6 @@ impl Context {
         match memory.gates.iter().position(|known| known.is_for(&reading.workload, &reading.policy)) {
             Some(place) => memory.gates[place] = record,
             None => memory.gates.push(record),
-        }
-        if memory.gates.len() > RECORDS_KEPT {
-            memory.gates.remove(0);
         }
         let open = reading.open;
         self.findings.gates.push(reading);

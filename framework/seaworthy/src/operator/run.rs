@@ -12,7 +12,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::health::{self, Probes};
 use super::{Install, Lifecycle, Operator};
-use crate::cache::Caches;
+use crate::cache::{Caches, SILENCE};
 use crate::cluster::Hub;
 use crate::events::Events;
 use crate::metrics::Metrics;
@@ -116,6 +116,8 @@ fn clients(mut config: kube::Config, install: &Install) -> Result<(kube::Client,
     config.headers.push((USER_AGENT, agent));
     let mut for_watches = config.clone();
     for_watches.default_retry = false;
+    for_watches.read_timeout = Some(SILENCE);
+    for_watches.reset_reader_on_write = true;
     let client = |config| kube::Client::try_from(config).map_err(|error| Error::run("make a client", &error));
     Ok((client(config)?, client(for_watches)?))
 }

@@ -17,8 +17,7 @@ pub(super) struct Outcome<'a> {
     pub(super) generation: i64,
     /// `None` leaves the state as it is stored.
     pub(super) summary: Option<&'a Summary>,
-    /// `None` leaves `Available` as it is stored, because the pass did not get as far as its gates.
-    pub(super) available: Option<Condition>,
+    pub(super) available: Condition,
     pub(super) retrying: bool,
     pub(super) gates: &'a [Record],
     pub(super) findings: &'a Findings,
@@ -40,7 +39,7 @@ pub(super) fn compose(stored: &Stored, outcome: &Outcome<'_>, now: Timestamp) ->
         wanted
             .extend(STATE_CONDITIONS.map(|type_| (type_, Some(of_state(type_, summary, outcome.retrying)))));
     }
-    wanted.extend(outcome.available.clone().map(|available| ("Available", Some(available))));
+    wanted.push(("Available", Some(outcome.available.clone())));
     wanted.extend(
         outcome.findings.conditions.iter().map(|(type_, condition)| (type_.as_str(), condition.clone())),
     );
@@ -106,7 +105,7 @@ mod tests {
         let outcome = Outcome {
             generation: 3,
             summary: Some(&summary),
-            available: None,
+            available: Condition::new(None, "Untested", ""),
             retrying: false,
             gates: &[],
             findings,

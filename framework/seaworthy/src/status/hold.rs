@@ -120,9 +120,9 @@ fn essence(status: &Stored) -> Stored {
         });
     }
     for gate in rest.0.get_mut("gates").and_then(|gates| gates.as_array_mut()).into_iter().flatten() {
-        gate.as_object_mut()
-            .into_iter()
-            .for_each(|gate| gate.retain(|field, _| field != "served" && field != "available"));
+        gate.as_object_mut().into_iter().for_each(|gate| {
+            gate.retain(|field, _| !["served", "available", "floor"].contains(&field.as_str()))
+        });
     }
     rest
 }

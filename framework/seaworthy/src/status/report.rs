@@ -33,15 +33,17 @@ impl Context {
             return Ok(());
         }
         let write = async {
-            for _ in 1..WRITE_ATTEMPTS {
-                match self.write(stop, own.as_ref(), now).await {
-                    Err(conflict) if conflict.class == Class::Stale => {
-                        self.owner.refresh(&self.cluster.hub).await?
-                    }
-                    other => return other,
+            self.survey_unread_gates().await;
+            match self.write_latest(stop, own.as_ref(), now).await {
+                // The author's fields are in the same write as the conditions, and must not hold those back.
+                Err(refusal) if refusal.reason == REFUSED => {
+                    self.findings.fields.clear();
+                    self.findings.conditions.clear();
+                    let own = Summary::new(State::Stalled, "InvalidStatus", &refusal.message);
+                    self.write_latest(stop, Some(&own), now).await
                 }
+                other => other,
             }
-            self.write(stop, own.as_ref(), now).await
         };
         let late = |_| Err(Stop::retry("TimedOut", "the API server did not answer"));
         tokio::time::timeout(WRITE_TIMEOUT, write).await.unwrap_or_else(late)
@@ -74,6 +76,18 @@ impl Context {
         worst.cloned().unwrap_or_else(|| Summary::new(State::Ready, "Reconciled", ""))
     }
 
+    async fn write_latest(&mut self, stop: Option<&Stop>, own: Option<&Summary>, now: Timestamp) -> Result {
+        for _ in 1..WRITE_ATTEMPTS {
+            match self.write(stop, own, now).await {
+                Err(conflict) if conflict.class == Class::Stale => {
+                    self.owner.refresh(&self.cluster.hub).await?
+                }
+                other => return other,
+            }
+        }
+        self.write(stop, own, now).await
+    }
+
     async fn write(&mut self, stop: Option<&Stop>, own: Option<&Summary>, now: Timestamp) -> Result {
         let Some(latest) = self.owner.latest() else { return Ok(()) };
         let (stored, generation) = (Stored::of(&latest), self.owner.entry.generation);
@@ -90,7 +104,7 @@ impl Context {
         let outcome = Outcome {
             generation,
             summary: (!riding).then_some(&summary),
-            available: self.availability(&summary, &stored),
+            available: self.availability(&summary),
             retrying: stop.is_some_and(|stop| stop.class == Class::Retry),
             gates: &gates,
             findings: &self.findings,
@@ -139,21 +153,15 @@ impl Context {
         if self.owner.latest().is_none() { Ok(()) } else { Err(error.into()) }
     }
 
-    fn availability(&self, summary: &Summary, stored: &Stored) -> Option<Condition> {
-        let gates = &self.findings.gates;
-        if let Some(gate) = gates.iter().find(|gate| !gate.serving) {
-            return Some(Condition::new(
-                Some(false),
-                "NotServing",
-                &format!("too little of {} is available", gate.workload),
-            ));
-        }
-        let all_read = gates.len() >= self.memory.lock().gates.len();
-        match (gates.is_empty(), all_read) {
-            (false, true) => Some(Condition::new(Some(true), "Serving", "")),
-            (true, true) => Some(Condition::new(Some(summary.state <= State::Degraded), &summary.reason, "")),
-            _ if stored.condition("Available").is_some() => None,
-            _ => Some(Condition::new(None, &summary.reason, "")),
+    fn availability(&self, summary: &Summary) -> Condition {
+        let read = self.findings.gates.iter().map(|gate| (&gate.workload, gate.serving));
+        let unread = self.findings.unread_gates.iter().map(|(workload, serving)| (workload, *serving));
+        match read.chain(unread).min_by_key(|(_, serving)| *serving) {
+            Some((_, true)) => Condition::new(Some(true), "Serving", ""),
+            Some((workload, false)) => {
+                Condition::new(Some(false), "NotServing", &format!("too little of {workload} is available"))
+            }
+            None => Condition::new(Some(summary.state <= State::Degraded), &summary.reason, ""),
         }
     }
 

@@ -57,6 +57,7 @@ fn framework_fields() -> JSONSchemaProps {
                 "uid": text("The UID of the workload."),
                 "policy": text("How much of it has to run."),
                 "revision": text("A digest of its pod template."),
+                "floor": count("How many pods that is."),
                 "opened": flag("Whether enough of this revision has run."),
                 "served": flag("Whether enough of any revision has run."),
                 "waitingSince": time("When the present wait began."),

@@ -206,3 +206,37 @@ fn a_child_that_the_server_refuses_stalls_its_owner_with_the_field() {
         Ok(())
     });
 }
+
+#[test]
+fn a_kept_child_is_neither_pruned_nor_repaired() {
+    run("keep", async |rig| {
+        rig.start().await?;
+        rig.put("a", [config_map("child", "1")]).await?;
+        rig.expect_reconciled("a").await;
+        rig.put("a", [Step::Keep("child".into())]).await?;
+        rig.expect_reconciled("a").await;
+        rig.patch::<ConfigMap>("child", json!({"data": {"value": "edited"}})).await?;
+        rig.settled_passes("a").await;
+        assert_eq!(rig.value("child").await.unwrap(), "edited");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_empty_value_that_was_replaced_while_the_operator_was_down_is_forced_back() {
+    run("empty-drift", async |rig| {
+        rig.start().await?;
+        rig.put("a", normalized_children()).await?;
+        rig.expect("a", "Ready", true, "Ready").await;
+        rig.stop().await?;
+        let with_args =
+            json!({"spec": {"template": {"spec": {"containers": [{"name": "web", "args": ["--edited"]}]}}}});
+        rig.here::<Deployment>()
+            .patch("web", &Default::default(), &kube::api::Patch::Strategic(with_args))
+            .await?;
+        rig.start().await?;
+        let restored =
+            |server: &Deployment| !serde_json::to_string(&server.spec).unwrap().contains("--edited");
+        Ok(rig.wait_for(&rig.here(), "web", "to be restored", restored).await.map(drop)?)
+    });
+}

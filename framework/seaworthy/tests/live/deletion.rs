@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch};
 use serde_json::json;
 
-use crate::rig::{Link, Script, Step, config_map, run};
+use crate::rig::{Link, Step, config_map, run};
 
 /// A child in another namespace, and a cluster-scoped one whose kind is declared later.
 fn far_children(name: &str) -> [Step; 2] {
@@ -80,7 +80,13 @@ fn nothing_is_created_for_an_owner_that_is_going_though_the_cache_does_not_know(
         rig.start().await?;
         rig.put("a", [config_map("child", "1")]).await?;
         rig.expect_reconciled("a").await;
-        rig.patch::<Script>("a", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+        rig.api
+            .patch(
+                "a",
+                &Default::default(),
+                &Patch::Merge(json!({"metadata": {"finalizers": ["example.com/hold"]}})),
+            )
+            .await?;
         let (passes, writes) = (rig.settled_passes("a").await, rig.operator_writes().await.len());
 
         rig.proxy().set("scripts", Link::Lagging);
@@ -120,6 +126,49 @@ fn a_finalizer_holds_the_owner_until_cleanup_succeeds() {
         rig.api.delete("a", &Default::default()).await?;
         rig.expect("a", "Ready", false, "StillThere").await;
         rig.flag("mended", true);
+        Ok(rig.wait_gone(&rig.api, "a").await?)
+    });
+}
+
+#[test]
+fn an_orphaned_child_does_not_get_its_owner_back_from_a_stale_pass() {
+    run("late-orphan", async |rig| {
+        rig.start().await?;
+        rig.put("a", [config_map("near", "1")]).await?;
+        rig.expect_reconciled("a").await;
+        let passes = rig.settled_passes("a").await;
+        rig.proxy().set("scripts", Link::Lagging);
+        rig.api.delete("a", &DeleteParams::orphan()).await?;
+        rig.wait_passes("a", passes + 1).await?;
+        rig.settled_passes("a").await;
+        assert!(rig.here::<ConfigMap>().get("near").await?.owner_references().is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+fn ordered_deletion_covers_the_children_that_an_owner_reference_reaches() {
+    run("ordered", async |rig| {
+        rig.start_with(seaworthy::Controller::ordered_deletion).await?;
+        let secret = Step::Apply(json!({"kind": "Secret", "metadata": {"name": "password"}}));
+        rig.put("a", [secret, config_map("child", "1")]).await?;
+        rig.expect_reconciled("a").await;
+        rig.api.delete("a", &Default::default()).await?;
+        rig.wait_gone(&rig.api, "a").await?;
+        let mut writes = rig.operator_writes().await;
+        writes.retain(|write| write.verb == "delete");
+        assert_eq!(writes.iter().map(|write| &write.resource).collect::<Vec<_>>(), ["secrets", "configmaps"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_undecodable_owner_gets_no_finalizer_that_could_never_go() {
+    run("garbled", async |rig| {
+        rig.start_with(|controller| controller.finalizer("example.com/outside")).await?;
+        rig.put("a", json!(["NoSuchStep"])).await?;
+        rig.expect("a", "Stalled", true, "Undecodable").await;
+        rig.api.delete("a", &Default::default()).await?;
         Ok(rig.wait_gone(&rig.api, "a").await?)
     });
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use seaworthy_testkit::{Fault, Target};
 use serde_json::json;
 
-use crate::rig::{QUIET, Script, Step, config_map, run};
+use crate::rig::{QUIET, Script, Step, Wait, config_map, deployment, run};
 
 #[test]
 fn a_failure_backs_off_and_only_a_new_generation_cuts_that_short() {
@@ -14,7 +15,9 @@ fn a_failure_backs_off_and_only_a_new_generation_cuts_that_short() {
         rig.put("a", [config_map("child", "1"), Step::Fail]).await?;
         assert!(rig.expect("a", "Ready", false, "ReconcileFailed").await.starts_with("failure"));
         // Each pass writes a new message, and the child changes all the time.
+        let patience = std::time::Instant::now() + Duration::from_secs(120);
         while rig.passes("a") < 6 {
+            assert!(std::time::Instant::now() < patience, "the retries stopped");
             rig.patch::<ConfigMap>(
                 "child",
                 json!({"data": {"noise": format!("{:?}", std::time::Instant::now())}}),
@@ -110,12 +113,12 @@ fn concurrency_is_bounded_and_a_change_goes_before_the_resyncs() {
         }
         rig.stop().await?;
         rig.put("s10", [Step::Pause, Step::Pause]).await?;
+        rig.put("s11", [Step::Pause, Step::Pause]).await?;
         rig.flag("go", false);
         rig.scripts.passes.lock().clear();
 
         rig.start_with(|controller| controller.concurrency(1)).await?;
         rig.wait_passes("s10", 1).await?;
-        rig.put("s11", [Step::Pause, Step::Pause]).await?;
         tokio::time::sleep(QUIET).await;
         assert_eq!(rig.scripts.passes.lock().len(), 1);
         rig.flag("go", true);
@@ -147,11 +150,59 @@ fn a_resource_that_is_not_managed_is_left_alone_and_does_not_look_ready() {
         rig.start().await?;
         let mut script = Script::new("theirs", serde_json::from_value(json!({"steps": []}))?);
         script.metadata.labels = Some([("theirs".to_owned(), String::new())].into());
-        rig.here().create(&Default::default(), &script).await?;
+        rig.api.create(&Default::default(), &serde_json::from_value(json!(script))?).await?;
         rig.put("ours", [(); 0]).await?;
         rig.expect_reconciled("ours").await;
         assert_eq!(rig.settled_passes("theirs").await, 0);
         assert_eq!(rig.api.get("theirs").await?.data["status"], json!({"observedGeneration": -1}));
+        Ok(())
+    });
+}
+
+#[test]
+fn available_stays_true_to_the_pods_while_passes_stop_before_their_gate() {
+    run("unread-gate", async |rig| {
+        let server = Step::Run(deployment("unread-gate:1", 1), Wait::default());
+        rig.start().await?;
+        rig.put("a", [server.clone()]).await?;
+        rig.expect("a", "Ready", true, "Ready").await;
+        rig.put("a", [Step::Terminal, server]).await?;
+        rig.expect("a", "Available", true, "Serving").await;
+        rig.start().await?;
+        rig.inject(Target::image("unread-gate:1"), Fault::Crash);
+        rig.expect("a", "Available", false, "NotServing").await;
+        Ok(())
+    });
+}
+
+#[test]
+fn a_status_field_that_breaks_its_schema_does_not_hide_the_conditions() {
+    run("bad-status", async |rig| {
+        rig.start().await?;
+        rig.put("a", [Step::Say("far too long for the schema".into())]).await?;
+        assert!(rig.expect("a", "Stalled", true, "InvalidStatus").await.contains("status.seen"));
+        Ok(())
+    });
+}
+
+#[test]
+fn failures_stall_after_ten_minutes_counted_across_restarts() {
+    run("long-failure", async |rig| {
+        rig.start().await?;
+        rig.put("a", [Step::Fail]).await?;
+        rig.expect("a", "Reconciling", true, "Retrying").await;
+        rig.stop().await?;
+        let mut status = rig.api.get("a").await?.data["status"].take();
+        for condition in status["conditions"].as_array_mut().unwrap() {
+            condition["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
+        }
+        rig.api
+            .patch_status("a", &Default::default(), &kube::api::Patch::Merge(json!({"status": status})))
+            .await?;
+        rig.start().await?;
+        rig.expect("a", "Stalled", true, "ReconcileFailed").await;
+        rig.flag("mended", true);
+        rig.expect_reconciled("a").await;
         Ok(())
     });
 }

@@ -1,5 +1,6 @@
 //! Waiting at a gate.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use seaworthy_testkit::{Fault, NodeSpec, Target};
@@ -71,8 +72,10 @@ fn waiting_neither_polls_nor_logs_and_a_pod_ends_it() {
         let starting =
             |pods: &[Pod]| pods.iter().any(|pod| pod.status.as_ref().unwrap().container_statuses.is_some());
         rig.wait_for_list(&rig.here(), "app=web", "to be starting", starting).await?;
+        let counted = |server: &Deployment| server.status.as_ref().unwrap().updated_replicas == Some(1);
+        rig.wait_for(&rig.here(), "web", "to count its pod", counted).await?;
         let passes = rig.settled_passes("a").await;
-        tokio::time::sleep(QUIET * 2).await;
+        tokio::time::sleep(QUIET * 6).await;
         assert_eq!(rig.passes("a"), passes);
         assert_eq!(rig.true_conditions("a").await, ["Progressing", "Reconciling"]);
 

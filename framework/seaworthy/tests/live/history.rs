@@ -75,7 +75,7 @@ fn a_serving_gate_stays_open_through_a_bad_rollout_but_not_through_zero_replicas
         expect_open(rig).await?;
 
         rig.put("a", steps("serving:bad", 0, &wait)).await?;
-        rig.expect("a", "Ready", true, "ScaledToZero").await;
+        rig.expect("a", "Ready", false, "ScaledToZero").await;
         rig.put("a", steps("serving:bad", 1, &wait)).await?;
         rig.expect("a", "Stalled", true, "PodFailing").await;
         expect_closed(rig).await

@@ -28,7 +28,8 @@ pub(crate) struct ScriptSpec {
 
 #[seaworthy::schema]
 pub(crate) struct ScriptStatus {
-    seen: Option<String>,
+    #[schemars(length(max = 10))]
+    seen: String,
 }
 
 fn anything(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
@@ -42,6 +43,10 @@ pub(crate) enum Step {
     Run(Value, Wait),
     /// Gates on a Deployment that is not a child.
     Await(String),
+    /// Keeps a ConfigMap, by its name alone.
+    Keep(String),
+    /// Sets `status.seen`.
+    Say(String),
     /// Copies the key `value` of the Secret `input` to `status.seen`.
     Read,
     /// Creates a Secret with a generated name, unless the cache has one.
@@ -123,11 +128,13 @@ impl Scripts {
                 Some(deployment) => drop(cx.gate(&*deployment, Policy::all()).await?),
                 None => return Err(Stop::waiting("NotFound", name)),
             },
+            Step::Keep(name) => cx.keep::<ConfigMap>(&name),
+            Step::Say(seen) => cx.set_status(&ScriptStatus { seen })?,
             Step::Read => {
                 let secret = cx.get::<Secret>((namespace, "input"))?;
                 let value = secret
                     .and_then(|secret| String::from_utf8(secret.data.as_ref()?["value"].0.clone()).ok());
-                cx.set_status(&ScriptStatus { seen: value })?;
+                cx.set_status(&json!({"seen": value}))?;
             }
             Step::CreateOnce => {
                 if cx.list::<Secret>()?.is_empty() {
@@ -138,7 +145,7 @@ impl Scripts {
             }
             Step::CountManagers(name) => {
                 let child = cx.get::<ConfigMap>((namespace, &name))?.unwrap();
-                cx.set_status(&ScriptStatus { seen: Some(child.managed_fields().len().to_string()) })?;
+                cx.set_status(&ScriptStatus { seen: child.managed_fields().len().to_string() })?;
             }
             Step::Warn { count, length, alike } => {
                 for number in 0..count {
