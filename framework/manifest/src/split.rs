@@ -140,6 +140,10 @@ impl Splitter {
                 return Err(object.error(field, "missing; every Kubernetes object has one"));
             }
         }
+        if !is_possible_kind(&object) {
+            return Err(object
+                .error("kind", format_args!("{:?} is not a kind, such as Pod or NodePool", object.kind)));
+        }
         self.objects.push(object);
         Ok(())
     }
@@ -166,4 +170,12 @@ impl Splitter {
         }
         Ok(())
     }
+}
+
+/// Readers skip the kinds that they do not know, so a mistyped one would drop its object in silence.
+fn is_possible_kind(object: &Object) -> bool {
+    // A custom kind, whose group always has a dot, may start in lower case.
+    let starts_well =
+        object.group().contains('.') || object.kind.starts_with(|c: char| c.is_ascii_uppercase());
+    starts_well && object.kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
 }

@@ -106,6 +106,8 @@ fn bad_input_is_named_with_its_line_and_cause() {
         (format!("{POD}<<: 1"), "f:3: `<<` takes a mapping"),
         (format!("{POD}metadata: {{name: 7}}"), "f:1: metadata.name: invalid type: integer `7`"),
         ("metadata: {name: a}".into(), "f:1: object a: kind: missing"),
+        (POD.replace("Pod", "pod"), r#"kind: "pod" is not a kind"#),
+        (POD.replace("Pod", "'Pod '"), r#"kind: "Pod " is not a kind"#),
         ("kind: Pod".into(), "f:1: Pod: apiVersion: missing"),
         ("{kind: List, items: 1}".into(), "f:1: items: invalid type"),
         ("hello".into(), "f:1: expected a Kubernetes object, found \"hello\""),

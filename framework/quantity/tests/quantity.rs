@@ -83,6 +83,10 @@ fn errors_quote_the_text_and_give_the_cause() {
         assert!(error(text).contains("the suffix must be"), "{text}");
     }
     assert_eq!(error("1e27"), r#""1e27" is not a quantity: it must be less than 1e27"#);
+    assert_eq!(
+        ["1e27", "1x"].map(|text| text.parse::<Quantity>().unwrap_err().is_too_large()),
+        [true, false]
+    );
     assert!(error("1\u{1b}[2J").starts_with(r#""1\u{1b}[2J""#));
 }
 
