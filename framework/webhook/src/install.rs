@@ -114,9 +114,14 @@ impl Webhook {
         service.metadata.namespace = Some(cx.namespace().to_owned());
         cx.apply(service).await?;
 
-        let endpoint = Endpoint { webhook: self.clone(), source: source.clone(), bundle, registered };
+        let mut endpoint = Endpoint { webhook: self.clone(), source: source.clone(), bundle, registered };
         if endpoint.registered.is_some() {
             endpoint.apply(cx).await?;
+            // What looked like an injected bundle may have been our own, which that apply took away.
+            endpoint.registered = self.registered(cx)?;
+            if !endpoint.is_trusted() {
+                endpoint.apply(cx).await?;
+            }
         }
         Ok(endpoint)
     }
@@ -150,9 +155,7 @@ impl Webhook {
             ..from_value(self.metadata(&self.secret, None))?
         };
         cx.apply(Secret { metadata, data: Some(rotation.data()), ..Secret::default() }).await?;
-        if let Some(at) = rotation.next_step() {
-            cx.requeue_after(at.duration_since(now).try_into().unwrap_or_default());
-        }
+        cx.requeue_after(rotation.next_step().duration_since(now).try_into().unwrap_or_default());
         Ok(rotation.bundle())
     }
 

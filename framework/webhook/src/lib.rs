@@ -52,7 +52,7 @@
 //!
 //! A certificate is renewed after two thirds of its life, and replaced when its Secret is deleted, damaged or
 //! out of date. Each one comes from a new CA whose key is thrown away. The API server is given the new CA
-//! first, the replicas switch five seconds later without a restart, and the old CA is dropped after ten
+//! first, the replicas switch a few seconds later without a restart, and the old CA is dropped after ten
 //! minutes, so no request is refused. [`Certificates`] can leave all this to cert-manager or OpenShift.
 //!
 //! # Limits of the server

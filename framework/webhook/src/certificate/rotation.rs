@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::identity::{BACKDATE, certificates, to_pem, validity};
 use super::{CA, CERTIFICATE, Data, Identity, KEY, PROGRESS, stored_identity};
 
+/// Until the pass that confirms a new bundle. A controller's own write does not bring one about.
+const CONFIRM: Duration = Duration::from_secs(1);
 /// For every API server to see a new bundle.
 const SPREAD: Duration = Duration::from_secs(5);
 /// For every replica to see a new certificate, even one whose watch had to reconnect.
@@ -26,7 +28,8 @@ const MAX_RETIRED: usize = 8;
 pub(crate) struct Rotation {
     current: Option<Identity>,
     progress: Progress,
-    renew_at: Option<Timestamp>,
+    /// When to renew, or when to look again at a rotation that has begun.
+    check_at: Timestamp,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -91,9 +94,11 @@ impl Rotation {
             progress.retired.drain(MAX_RETIRED / 2..progress.retired.len() - MAX_RETIRED / 2);
         }
 
-        let renew_at =
-            current.as_ref().filter(|_| progress.next.is_none()).map(|it| renewal_time(it, lifetime));
-        Ok(Self { current, progress, renew_at })
+        let check_at = match (&current, &progress.next) {
+            (Some(current), None) => renewal_time(current, lifetime),
+            _ => progress.switch_at.unwrap_or(now + CONFIRM),
+        };
+        Ok(Self { current, progress, check_at })
     }
 
     pub(crate) fn data(&self) -> Data {
@@ -112,9 +117,9 @@ impl Rotation {
         ByteString(self.progress.retired.iter().chain(ours).flat_map(|ca| ca.bytes()).collect())
     }
 
-    /// When the next step is due, unless it waits for the bundle to change.
-    pub(crate) fn next_step(&self) -> Option<Timestamp> {
-        [self.renew_at, self.progress.switch_at, self.progress.forget_at].into_iter().flatten().min()
+    /// When the next step is due.
+    pub(crate) fn next_step(&self) -> Timestamp {
+        self.progress.forget_at.map_or(self.check_at, |at| at.min(self.check_at))
     }
 }
 

@@ -25,18 +25,17 @@ impl World {
     }
 
     /// One pass of the operator, which may stop between its two writes. Returns when it wants the next.
-    fn pass(&mut self, completes: bool) -> Option<Timestamp> {
+    fn pass(&mut self, completes: bool) -> Timestamp {
         self.follow();
         let rotation =
             Rotation::advance(&self.secret, self.bundle.as_deref(), HOST, LIFETIME, self.now).unwrap();
-        let changed = self.secret != rotation.data() || self.bundle != Some(rotation.bundle().0);
         self.secret = rotation.data();
         self.follow();
         if completes {
             self.bundle = Some(rotation.bundle().0);
             self.follow();
         }
-        if changed { Some(self.now) } else { rotation.next_step() }
+        rotation.next_step()
     }
 
     /// Before and after the replica looks at the Secret, the API server must trust what it presents.
@@ -56,7 +55,7 @@ impl World {
     fn run_for(&mut self, time: Duration) -> usize {
         let end = self.now + time;
         for passes in 1..100 {
-            self.now = self.pass(true).unwrap().min(end);
+            self.now = self.pass(true).min(end);
             if self.now == end {
                 return passes;
             }
