@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use seaworthy::k8s_openapi::api::apps::v1::Deployment;
-use seaworthy::k8s_openapi::api::core::v1::{Pod, PodSpec, Toleration};
+use seaworthy::k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec, Toleration};
 use seaworthy::kube::core::Expression;
 use seaworthy::{Placement, Result};
 use seaworthy_webhook::{Certificates, Operation, Webhook};
@@ -16,6 +16,7 @@ pub(crate) const NAME: &str = "clusterresourceoverride";
 /// The pods run `seaworthy-override run webhook`.
 pub(crate) const PROCESS: &str = "webhook";
 
+const PORT: u16 = 9400;
 const OWNED_LABEL: &str = "operator.autoscaling.openshift.io/clusterresourceoverride";
 
 pub(crate) fn webhook() -> Webhook {
@@ -28,7 +29,7 @@ pub(crate) fn webhook() -> Webhook {
             api::EXEMPT_RUN_LEVELS.map(Into::into).into(),
         ))
         .served_by(NAME, "true")
-        .port(9400)
+        .port(PORT)
         .secret("server-serving-cert-clusterresourceoverride")
         .label(OWNED_LABEL, "true")
 }
@@ -45,6 +46,9 @@ pub(crate) fn certificates(settings: &ServingCertificate) -> Certificates {
 
 /// The percents are not in here: the pods watch them, so a change needs no rollout.
 pub(crate) fn deployment(settings: &DeploymentOverrides, mut pod: PodSpec) -> Result<Deployment> {
+    let https =
+        ContainerPort { name: Some("https".to_owned()), container_port: PORT.into(), ..Default::default() };
+    pod.containers[0].ports.get_or_insert_default().push(https);
     pod.node_selector = settings.node_selector.clone().filter(|selector| !selector.is_empty());
     pod.tolerations =
         settings.tolerations.clone().filter(|list| !list.is_empty()).or_else(default_tolerations);

@@ -15,6 +15,8 @@ pub(super) struct Input {
     pub(super) cluster: Option<Overrides>,
     pub(super) namespaces: HashMap<String, Namespace>,
     pub(super) workloads: Vec<Workload>,
+    /// How many objects of each other kind there are.
+    pub(super) skipped: BTreeMap<String, u64>,
     /// Namespace, kind and name of each workload whose pods are in the input in another form.
     owners: HashSet<(String, String, String)>,
 }
@@ -126,7 +128,9 @@ impl Input {
                 overrides.validate().map_err(|cause| object.error("spec.podResourceOverride.spec", cause))?;
                 self.cluster = Some(overrides);
             }
-            _ => {}
+            _ => {
+                *self.skipped.entry(format!("{} ({})", object.kind(), object.api_version())).or_default() += 1
+            }
         }
         Ok(())
     }

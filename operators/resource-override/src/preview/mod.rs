@@ -80,6 +80,7 @@ impl Preview {
         ensure!(!input.workloads.is_empty(), "the input has no running pods and no workloads");
 
         let mut report = Report::default();
+        report.skipped = input.skipped;
         let unlisted = input::Namespace::default();
         for mut workload in input.workloads {
             let namespace = input.namespaces.get(&workload.namespace).unwrap_or(&unlisted);

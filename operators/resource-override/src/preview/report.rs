@@ -1,5 +1,6 @@
 //! The preview's result, as a table or as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
@@ -16,6 +17,7 @@ pub(super) struct Report {
     warnings: Vec<String>,
     pods: u64,
     pub(super) exempt_pods: u64,
+    pub(super) skipped: BTreeMap<String, u64>,
     cpu: Total,
     memory: Total,
 }
@@ -108,6 +110,9 @@ impl Report {
         writeln!(out)?;
         for warning in &self.warnings {
             writeln!(out, "Warning: {}", printable(warning, 1024))?;
+        }
+        for (kind, count) in &self.skipped {
+            writeln!(out, "Skipped: {count} {}", printable(kind, 280))?;
         }
         if self.exempt_pods > 0 {
             writeln!(out, "Pods left out, in exempt namespaces: {}", self.exempt_pods)?;

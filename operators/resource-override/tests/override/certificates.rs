@@ -110,5 +110,15 @@ async fn an_outside_secret_and_an_injected_bundle_are_used_and_left_alone() -> R
     assert_eq!(registration.annotations()["cert-manager.io/inject-ca-from"], format!("{HOME}/{OPERAND}"));
     assert_eq!(memory_request(&site.api(SHOP)).await?, "500Mi");
     assert!(site.writes_by(OPERATOR).await?.iter().all(|write| write.resource != "secrets"));
-    Ok(())
+
+    let replicas = site.pods(WEBHOOK_PODS).await?;
+    site.api::<Secret>(HOME).delete(SECRET, &DeleteParams::default()).await?;
+    site.change(json!({"servingCertificate": null})).await?;
+    loaded(&site, &replicas, 2).await?;
+    assert_eq!(memory_request(&site.api(SHOP)).await?, "500Mi");
+
+    // The operator's own bundle leaves with its certificate, and must not count as an injected one.
+    site.change(json!({"servingCertificate": {"source": "Outside"}})).await?;
+    site.condition("Ready", "False").await?;
+    site.requests_become(SHOP, "1000Mi").await
 }

@@ -88,6 +88,12 @@ fn bad_input_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
+fn kinds_that_are_not_read_are_listed() {
+    let table = preview(&SHOP.replace("kind: Deployment", "kind: Deploymnet"), &[]).unwrap();
+    assert!(table.contains("Skipped: 1 Deploymnet (apps/v1)\n"), "{table}");
+}
+
+#[test]
 fn names_cannot_control_the_terminal() {
     assert!(!preview(&SHOP.replace("name: web", r#"name: "\e[2J""#), &[]).unwrap().contains('\u{1b}'));
 }
