@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use seaworthy::schemars::{JsonSchema, schema_for};
 use seaworthy_manifest::{Error, Object};
 use seaworthy_quantity::Quantity;
@@ -40,7 +41,15 @@ impl Checker {
             self.schemas.entry(std::any::type_name::<K>()).or_insert_with(|| schema_for!(K).to_value());
         let mut walk = Walk { root, rigour, path: String::new(), unknown: Vec::new() };
         walk.visit(root, json).map_err(|invalid| object.error(invalid.field, invalid.cause))?;
-        for field in walk.unknown {
+        let mut unknown = walk.unknown;
+        if rigour == Rigour::Strict {
+            let root = self.schemas.entry("metadata").or_insert_with(|| schema_for!(ObjectMeta).to_value());
+            let mut walk = Walk { root, rigour: Rigour::Lenient, path: "metadata".into(), unknown };
+            walk.visit(root, &json["metadata"])
+                .map_err(|invalid| object.error(invalid.field, invalid.cause))?;
+            unknown = walk.unknown;
+        }
+        for field in unknown {
             self.unknown
                 .entry((object.kind().to_owned(), field))
                 .or_insert_with(|| (object.to_string(), 0))

@@ -1,8 +1,10 @@
 //! The installed operator and its simulated cloud, under the RBAC that `manifests` prints.
 
 mod constraints;
+mod differential;
 mod failures;
 mod life_cycle;
+mod random;
 mod scenarios;
 mod validation;
 
@@ -125,6 +127,11 @@ impl Rig {
             .iter()
             .filter(|it| it.verb == "create" && it.resource == resource && it.code == 201)
             .count())
+    }
+
+    /// Runs a command of the binary against this cluster.
+    fn cli(&self, arguments: &[&str]) -> crate::Outcome {
+        crate::run(crate::binary(arguments).env("KUBECONFIG", self.kubeconfig()), "")
     }
 
     async fn own_pod(&self, name: &str) -> Result<String> {

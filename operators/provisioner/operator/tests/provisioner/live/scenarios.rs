@@ -39,6 +39,7 @@ async fn five_brokers_get_five_small_spot_nodes_at_once() -> Result {
     assert_eq!(condition(&pool, "ValuesKnown")["message"], "the cloud has no instance type t3.4xlarge");
     assert_eq!(condition(&pool, "DisruptionActive")["reason"], "NotImplemented");
     assert_eq!(pool.data["status"]["resources"]["cpu"], "10");
+    assert_eq!(rig.cli(&["plan"]).stdout, "0 new nodes for 0 pods, at 0 USD an hour.\n");
     rig.assert_settles().await?;
 
     let before = rig.writes_by(OPERATOR).await?.len();
@@ -99,5 +100,32 @@ async fn hopeless_pods_cost_one_event_for_each_job_and_delay_nobody() -> Result 
         "{events:?}"
     );
     assert_eq!(rig.created("nodeclaims").await?, 1);
+
+    let limited = "job-name=over-the-limit";
+    let pods = rig.wait_for_list(&rig.all::<Pod>(), limited, "its pods", |pods| !pods.is_empty()).await?;
+    let answer = rig.cli(&["explain", &format!("event-storm/{}", pods[0].name_any())]).stdout;
+    assert!(answer.contains("first.\n\nNodePool storm-20: LimitExceeded"), "{answer}");
+    assert_eq!(answer.matches("  Fix: ").count(), 21);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_buffer_keeps_warm_room_and_refills_it() -> Result {
+    let rig = Rig::start().await?;
+    let headroom = include_str!("../../fixtures/headroom.yaml");
+    rig.apply(&headroom.replace("bootDelay: 30s", "bootDelay: 1s")).await?;
+    rig.running("app=web", 2).await?;
+    rig.ready_claims("headroom", 2).await?;
+    let buffers = rig.dynamic("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", Some("headroom")).await?;
+    assert_eq!(rig.wait_for_condition(&buffers, "web", "Ready", "True").await?.data["status"]["replicas"], 2);
+    rig.assert_settles().await?;
+
+    // No further node ever boots, so the new pods can only be using the buffer's room.
+    rig.apply(&headroom.replace("bootDelay: 30s", "bootDelay: 1h").replacen("replicas: 2", "replicas: 4", 1))
+        .await?;
+    rig.running("app=web", 4).await?;
+    rig.wait_for_list(&rig.claims, "", "a third claim", |claims| claims.len() == 3).await?;
+    rig.assert_settles().await?;
+    assert_eq!(rig.created("nodeclaims").await?, 3);
     Ok(())
 }

@@ -1,0 +1,176 @@
+//! The planner against the real scheduler, on random cases.
+//!
+//! `SEAWORTHY_SEEDS=0..200` runs other seeds than the few that run by default.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use seaworthy_provisioner::planner::catalog::Table;
+use seaworthy_testkit::NodeSpec;
+
+use super::random::Case;
+use super::*;
+
+/// How many cases share a cluster.
+const BATCH: usize = 10;
+
+#[tokio::test]
+async fn the_real_scheduler_agrees_with_the_plan() -> Result {
+    let range = std::env::var("SEAWORTHY_SEEDS").unwrap_or_else(|_| "0..6".into());
+    let (from, to) = range.split_once("..").expect("SEAWORTHY_SEEDS is FROM..TO");
+    let (seeds, mut faults): (Vec<u64>, _) =
+        ((from.parse().unwrap()..to.parse().unwrap()).collect(), Vec::new());
+    for seeds in seeds.chunks(BATCH) {
+        let rig = Rig::start().await?;
+        let cases = |role: &str| {
+            seeds.iter().map(|seed| Case::new(*seed, format!("{role}-{seed}"))).collect::<Vec<_>>()
+        };
+        let (pinned, live) = (cases("pinned"), cases("live"));
+        let mut found = try_join_all(pinned.iter().map(|case| is_accepted(&rig, case))).await?.concat();
+        found.extend(settle(&rig, &live).await?);
+        found.iter().for_each(|fault| println!("FAULT {fault}"));
+        faults.extend(found);
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+    Ok(())
+}
+
+async fn apply_all(rig: &Rig, objects: &[Value]) -> Result {
+    rig.apply(&json!(objects).to_string()).await
+}
+
+fn node_of(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref()
+}
+
+/// What kube-scheduler says of each pod that is not bound.
+fn verdicts<'p>(pods: impl IntoIterator<Item = &'p Pod>) -> Vec<String> {
+    let verdict = |pod: &Pod| {
+        let message = pod.status.as_ref().and_then(|it| it.conditions.as_ref()?.first()?.message.clone());
+        format!("{}/{}: {:.400}", pod.namespace().unwrap(), pod.name_any(), message.unwrap_or_default())
+    };
+    pods.into_iter().filter(|pod| node_of(pod).is_none()).map(verdict).collect()
+}
+
+/// Makes the nodes of the offline plan, and lets each pod go only to its own, by a taint that all others have.
+/// Node affinity would not do, since it changes which nodes a spread counts.
+async fn is_accepted(rig: &Rig, case: &Case) -> Result<Vec<String>> {
+    let plan = crate::plan(&case.text()).json();
+    apply_all(rig, &case.setting).await?;
+    let (mut nodes, mut pods, mut daemons) = (Vec::new(), Vec::new(), 0);
+    for (index, planned) in plan["nodes"].as_array().unwrap().iter().enumerate() {
+        let text = |field: &str| planned[field].as_str().unwrap();
+        let (name, catalog) =
+            (format!("{}-{index}", case.name), Table::built_in().catalog(&[text("zone").into()]));
+        let kind = catalog.get(text("instanceType")).unwrap();
+        let offering = kind.offerings.iter().find(|it| it.capacity_type == text("capacityType")).unwrap();
+        let template =
+            &case.pools.iter().find(|it| it["metadata"]["name"] == text("pool")).unwrap()["spec"]["template"];
+        let own: BTreeMap<String, String> =
+            serde_json::from_value(template["metadata"]["labels"].clone()).unwrap();
+
+        let node = NodeSpec::new(&name).taint("only", &name, "NoSchedule");
+        let node = node.volume_limit(kind.attach_slots["ebs.csi.aws.com"] as u16);
+        let node = kind
+            .node_labels(offering)
+            .into_iter()
+            .chain(own)
+            .fold(node, |node, (key, it)| node.label(key, it));
+        let node =
+            kind.allocatable.quantities().fold(node, |node, (name, it)| node.resource(name, it.to_string()));
+        let taints = template["spec"]["taints"].as_array().unwrap().iter();
+        nodes.push(
+            taints.fold(node, |node, taint| node.taint("dedicated", "", taint["effect"].as_str().unwrap())),
+        );
+        daemons += usize::from(case.has_daemon && kind.labels["kubernetes.io/arch"] == "amd64");
+
+        for key in planned["pods"].as_array().unwrap() {
+            let (_, pod) = key.as_str().unwrap().split_once('/').unwrap();
+            let mut pod = case.pods.iter().find(|it| it["metadata"]["name"] == pod).unwrap().clone();
+            let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
+            tolerations.push(json!({"key": "only", "value": name}));
+            pod["spec"]["tolerations"] = tolerations.into();
+            pods.push(pod);
+        }
+    }
+    try_join_all(nodes.into_iter().map(|node| rig.add_node(node))).await?;
+    let api = rig.api::<Pod>(&case.name);
+    let landed = |it: &[Pod]| it.len() == daemons && it.iter().all(|pod| node_of(pod).is_some());
+    rig.wait_for_list(&api, "daemon", "the daemons", landed).await?;
+    if !pods.is_empty() {
+        apply_all(rig, &pods).await?;
+    }
+    let patient = rig.with_timeout(Duration::from_secs(60));
+    let _ = patient.wait_for_list(&api, "app", "all to be bound", |pods| verdicts(pods).is_empty()).await;
+    Ok(verdicts(&api.list(&Default::default()).await?))
+}
+
+/// Lets the operator serve the cases, and returns what is wrong with the cluster that it settles at.
+async fn settle(rig: &Rig, cases: &[Case]) -> Result<Vec<String>> {
+    // The pods come last, and the pools open together, so that the operator is given what `plan` is given.
+    for case in cases {
+        let classes = |wanted| {
+            case.setting.iter().filter(move |it| (it["kind"] == "SimulatedNodeClass") == wanted).cloned()
+        };
+        apply_all(
+            rig,
+            &classes(false).chain(case.pools.clone()).chain(case.pods.clone()).collect::<Vec<_>>(),
+        )
+        .await?;
+        let tried = |pods: &[Pod]| {
+            pods.iter().all(|pod| pod.status.as_ref().is_some_and(|it| it.conditions.is_some()))
+        };
+        rig.wait_for_list(&rig.api::<Pod>(&case.name), "app", "a verdict on each pod", tried).await?;
+        apply_all(rig, &classes(true).collect::<Vec<_>>()).await?;
+    }
+    let waiting = async || -> Result<Vec<String>> {
+        rig.wait_quiet(OPERATOR, Duration::from_secs(3)).await?;
+        let plan = rig.cli(&["plan", "-o", "json"]).json();
+        let hopeless: BTreeSet<_> =
+            plan["unplaced"].as_array().unwrap().iter().map(|it| it["pod"].as_str().unwrap()).collect();
+        let pods = rig.all::<Pod>().list(&Default::default()).await?;
+        let key = |pod: &Pod| format!("{}/{}", pod.namespace().unwrap(), pod.name_any());
+        Ok(verdicts(
+            pods.iter().filter(|pod| key(pod).starts_with("live-") && !hopeless.contains(&*key(pod))),
+        ))
+    };
+    let deadline = std::time::Instant::now() + Duration::from_secs(90);
+    let mut faults = waiting().await?;
+    while !faults.is_empty() && std::time::Instant::now() < deadline {
+        faults = waiting().await?;
+    }
+
+    let catalog = Table::built_in().catalog(&["any".into()]);
+    let nodes = rig.all::<Node>().list(&Default::default()).await?;
+    for case in cases {
+        let (plan, pods) =
+            (crate::plan(&case.text()).json(), rig.api::<Pod>(&case.name).list(&Default::default()).await?);
+        let used: Vec<_> =
+            pods.iter().filter(|pod| pod.labels().contains_key("app")).filter_map(node_of).collect();
+        let own: Vec<_> = nodes.iter().filter(|node| node.labels().get("case") == Some(&case.name)).collect();
+        let empty = own.iter().filter(|node| !used.contains(&&*node.name_any()));
+        faults.extend(empty.map(|node| format!("{} was launched in vain", node.name_any())));
+
+        let price = |node: &&Node| {
+            let mut offerings = catalog.get(&node.labels()[TYPE]).unwrap().offerings.iter();
+            offerings
+                .find(|it| it.capacity_type == node.labels()["karpenter.sh/capacity-type"])
+                .unwrap()
+                .price
+                .usd()
+        };
+        let (paid, planned): (f64, _) = (own.iter().map(price).sum(), plan["price"].as_f64().unwrap());
+        let placeable = case.pods.len() - plan["unplaced"].as_array().unwrap().len();
+        let summary = format!(
+            "{}: {} of {placeable} pods on {} nodes, at {paid:.4} for {planned:.4}",
+            case.name,
+            used.len(),
+            own.len()
+        );
+        println!("{summary}");
+        if used.len() < placeable || (case.is_plain && paid > planned * 1.05) {
+            faults.push(summary);
+        }
+    }
+    Ok(faults)
+}
