@@ -17,6 +17,29 @@ use crate::api::{Amounts, NodePool, Requirement, Taint};
 /// The most selector terms that one old selector may become.
 const MAX_TERMS: usize = 1000;
 
+const KUBELET_FIELDS: [&str; 13] = [
+    "clusterDNS",
+    "containerRuntime",
+    "cpuCFSQuota",
+    "evictionHard",
+    "evictionMaxPodGracePeriod",
+    "evictionSoft",
+    "evictionSoftGracePeriod",
+    "imageGCHighThresholdPercent",
+    "imageGCLowThresholdPercent",
+    "kubeReserved",
+    "maxPods",
+    "podsPerCore",
+    "systemReserved",
+];
+
+/// Labels and annotations of workloads that v1 no longer knows, each with its new name.
+const RENAMED: [(&str, &str); 3] = [
+    (PROVISIONER_NAME, label::NODE_POOL),
+    ("karpenter.sh/do-not-evict", "karpenter.sh/do-not-disrupt"),
+    ("karpenter.sh/do-not-consolidate", "karpenter.sh/do-not-disrupt"),
+];
+
 #[derive(Deserialize, JsonSchema)]
 #[schemars(crate = "seaworthy::schemars")]
 pub(super) struct Provisioner {
@@ -68,9 +91,25 @@ struct ProviderRef {
 }
 
 impl Provisioner {
+    /// The fields that it sets and that would change what a node can hold.
+    pub(super) fn node_settings(&self) -> Option<String> {
+        let mut kubelet = self.spec.kubelet_configuration.keys();
+        let sizes_pods = kubelet.any(|key| !["clusterDNS", "containerRuntime"].contains(&key.as_str()));
+        let has_disks = self.spec.provider.as_ref().is_some_and(|it| it.contains_key("blockDeviceMappings"));
+        let fields =
+            [sizes_pods.then_some("kubeletConfiguration"), has_disks.then_some("blockDeviceMappings")];
+        Some(fields.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+            .filter(|fields| !fields.is_empty())
+    }
+
     /// The NodePool, whose class is an EC2NodeClass of the Provisioner's name.
     pub(super) fn node_pool(&self, object: &Object) -> Result<NodePool, seaworthy_manifest::Error> {
         let spec = &self.spec;
+        if let Some(key) =
+            spec.kubelet_configuration.keys().find(|key| !KUBELET_FIELDS.contains(&key.as_str()))
+        {
+            return Err(object.error(format!("spec.kubeletConfiguration.{key}"), "unknown field"));
+        }
         let mut requirements = spec.requirements.clone();
         requirements.retain(|it| it.key != PROVISIONER_NAME);
         // v1alpha5 implied these, and v1 does not.
@@ -87,11 +126,11 @@ impl Provisioner {
             (true, None) => ("WhenEmptyOrUnderutilized", "0s".to_owned()),
             (false, seconds) => ("WhenEmpty", duration(seconds)),
         };
-        let renamed = |(key, value): (&String, &String)| match key.as_str() {
-            "karpenter.sh/do-not-consolidate" | "karpenter.sh/do-not-evict" => {
-                ("karpenter.sh/do-not-disrupt".into(), json!(value))
-            }
-            _ => (key.clone(), json!(value)),
+        let renamed = |(key, value): (&String, &String)| {
+            (
+                RENAMED.iter().find(|(old, _)| old == key).map_or(key.as_str(), |(_, new)| new).to_owned(),
+                json!(value),
+            )
         };
         let pool = json!({"metadata": {"name": object.name()}, "spec": {
             "template": {
@@ -138,6 +177,11 @@ pub(super) fn run(objects: &[Object]) -> Result<ExitCode, Error> {
                 label::NODE_POOL
             ));
         }
+        let sizes = ["type", "family", "category", "generation"].map(|suffix| format!("/instance-{suffix}"));
+        if !provisioner.spec.requirements.iter().any(|it| sizes.iter().any(|suffix| it.key.ends_with(suffix)))
+        {
+            notes.push("it names no instance types, for which later v1alpha5 releases chose the categories c, m and r; the pool allows all".into());
+        }
         let mut settings = provisioner.spec.provider.clone();
         if let Some(ProviderRef { name, kind, .. }) = &provisioner.spec.provider_ref {
             let kind = kind.as_deref().unwrap_or("AWSNodeTemplate");
@@ -168,6 +212,18 @@ pub(super) fn run(objects: &[Object]) -> Result<ExitCode, Error> {
     }
     if documents.is_empty() {
         return Err(Error::Other("the input has no karpenter.sh/v1alpha5 Provisioner".into()));
+    }
+    for object in objects
+        .iter()
+        .filter(|it| !["karpenter.sh", "apiextensions.k8s.io"].contains(&it.group()) && it.kind() != "Node")
+    {
+        let text = tree(object)?.to_string();
+        for (old, new) in RENAMED.iter().filter(|(old, _)| text.contains(&format!("\"{old}\""))) {
+            eprintln!(
+                "warning: {}",
+                printable(format!("{object}: it uses {old}, which v1 ignores; use {new}"))
+            );
+        }
     }
     let yaml: Result<Vec<_>, _> = documents.iter().map(serde_saphyr::to_string).collect();
     let yaml = yaml.map_err(|error| Error::Other(format!("cannot write YAML: {error}")))?;
@@ -216,6 +272,11 @@ fn node_class(
                 "add amiSelectorTerms to the EC2NodeClass: v1 has no alias for the family {family}"
             ));
         }
+    }
+    if family == "ubuntu" {
+        class.insert("amiFamily".into(), json!("Custom"));
+        notes
+            .push("v1 has no family Ubuntu: it is now Custom, so add userData that joins the cluster".into());
     }
     for needed in ["subnetSelectorTerms", "securityGroupSelectorTerms"]
         .into_iter()

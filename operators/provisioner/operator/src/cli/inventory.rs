@@ -19,7 +19,9 @@ use super::admission::Admission;
 use super::convert::Provisioner;
 use super::fields::{Checker, Rigour, decode, tree};
 use super::pools::{Catalogs, PROVISIONER_NAME};
+use super::storage::Storage;
 use super::workloads::{self, MAX_PODS, Workload, namespace};
+use super::{beta, doubts};
 use crate::api::{CapacityBuffer, NodeClaim, NodePool, Source};
 use crate::fleet;
 use crate::simulated::SimulatedNodeClass;
@@ -65,6 +67,8 @@ impl Inventory {
             workloads: Vec::new(),
             templates: HashMap::new(),
             buffers: Vec::new(),
+            storage: Storage::default(),
+            selects_members: false,
         };
         let mut objects = reader.distinct(objects);
         // What other objects refer to is read first.
@@ -109,6 +113,9 @@ struct Reader<'a> {
     workloads: Vec<(&'a Object, Workload)>,
     templates: HashMap<(&'a str, &'a str), PodTemplate>,
     buffers: Vec<(&'a Object, CapacityBuffer)>,
+    storage: Storage<'a>,
+    /// Whether a rule selects single members of a StatefulSet.
+    selects_members: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -150,8 +157,16 @@ impl<'a> Reader<'a> {
             ("", "Node") => keep!(core::Node => machines),
             ("", "Namespace") => keep!(core::Namespace => inventory.namespaces),
             ("", "LimitRange") => keep!(core::LimitRange => inventory.limit_ranges),
-            ("", "PersistentVolumeClaim") => keep!(core::PersistentVolumeClaim => inventory.volume_claims),
-            ("", "PersistentVolume") => keep!(core::PersistentVolume => inventory.volumes),
+            ("", "PersistentVolumeClaim") => {
+                let json = self.checked::<core::PersistentVolumeClaim>(object, Rigour::Lenient)?;
+                decode::<model::VolumeClaim>(object, &json)?;
+                self.storage.claims.push((object, json));
+            }
+            ("", "PersistentVolume") => {
+                let json = self.checked::<core::PersistentVolume>(object, Rigour::Lenient)?;
+                decode::<model::Volume>(object, &json)?;
+                self.storage.volumes.push((object, json));
+            }
             ("storage.k8s.io", "StorageClass") => keep!(storage::StorageClass => inventory.storage_classes),
             ("storage.k8s.io", "CSINode") => keep!(storage::CSINode => inventory.csi_nodes),
             ("storage.k8s.io", "VolumeAttachment") => {
@@ -196,8 +211,23 @@ impl<'a> Reader<'a> {
                     json.as_object_mut().and_then(|fields| fields.remove("status")).unwrap_or_default();
                 self.add_pool(object, &decode(object, &json)?, &status)?;
             }
+            ("karpenter.sh/v1beta1", "NodePool") => {
+                let mut json = tree(object)?;
+                if beta::upgrade(&mut json) {
+                    self.notes.insert(format!("{object}: {}", doubts::ignored_settings("kubelet")));
+                }
+                json.as_object_mut().and_then(|fields| fields.remove("status"));
+                json["apiVersion"] = "karpenter.sh/v1".into();
+                self.checker.check::<NodePool>(object, &json, Rigour::Strict)?;
+                self.add_pool(object, &decode(object, &json)?, &Value::Null)?;
+            }
+            ("karpenter.sh/v1beta1", "NodeClaim") => {
+                self.notes.insert("v1beta1 NodeClaims are skipped: only their Nodes count".into());
+            }
             ("karpenter.sh/v1alpha5", "Provisioner") => {
                 let provisioner = self.read::<Provisioner, Provisioner>(object, Rigour::Strict)?;
+                let settings = provisioner.node_settings().map(|fields| doubts::ignored_settings(&fields));
+                self.notes.extend(settings.map(|note| format!("{object}: {note}")));
                 self.add_pool(object, &provisioner.node_pool(object)?, &Value::Null)?;
             }
             ("karpenter.sh/v1", "NodeClaim") => {
@@ -220,10 +250,7 @@ impl<'a> Reader<'a> {
                     object.error("apiVersion", format!("{other} is not supported; karpenter.sh/{known} is"))
                 );
             }
-            (_, kind @ ("EC2NodeClass" | "NodeOverlay" | "CronJob")) => {
-                self.notes.insert(format!("objects of the kind {kind} play no part in the plan"));
-            }
-            _ => {}
+            _ => self.notes.extend(doubts::of_skipped(object)?),
         }
         Ok(())
     }
@@ -237,7 +264,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn add_pod(&mut self, object: &Object) -> Result<(), Error> {
+    fn add_pod(&mut self, object: &'a Object) -> Result<(), Error> {
         let json = self.admitted::<core::Pod>(object, "/spec")?;
         let mut pod: Pod = decode(object, &json)?;
         if pod.name.is_empty() {
@@ -274,9 +301,13 @@ impl<'a> Reader<'a> {
     }
 
     /// The object, with its pod spec at `pointer` as admission would leave it.
-    fn admitted<K: JsonSchema>(&mut self, object: &Object, pointer: &str) -> Result<Value, Error> {
+    fn admitted<K: JsonSchema>(&mut self, object: &'a Object, pointer: &str) -> Result<Value, Error> {
         let mut json = self.checked::<K>(object, Rigour::Lenient)?;
-        if self.origin == Origin::Files {
+        if let Some(spec) = json.pointer(pointer).filter(|_| self.origin == Origin::Files) {
+            doubts::check_pod(object, &pointer[1..].replace('/', "."), spec)?;
+            self.notes.extend(doubts::of_pod(spec, &self.catalogs.any()));
+            self.storage.note_templates(object, &json, spec);
+            self.selects_members = self.selects_members || workloads::selects_members(spec);
             self.notes
                 .extend(json.pointer_mut(pointer).into_iter().flat_map(|spec| self.admission.admit(spec)));
         }
@@ -296,8 +327,19 @@ impl<'a> Reader<'a> {
         let ranges: Vec<_> = inventory.limit_ranges.iter().collect();
         // In a cluster, the pods that exist are the ones that the operator plans for.
         if self.origin == Origin::Files {
-            inventory.pods.extend(workloads::missing_pods(&self.workloads, &inventory.pods, &ranges)?);
+            inventory.pods.extend(workloads::missing_pods(
+                &self.workloads,
+                &inventory.pods,
+                &ranges,
+                self.selects_members,
+            )?);
+            self.storage.bind_static_volumes();
+            self.storage.assume_the_rest(&inventory.pods, &mut inventory.storage_classes, &mut self.notes)?;
+            if inventory.pods.is_empty() && self.buffers.is_empty() {
+                self.notes.insert("the input has no pod, and no workload that wants one".into());
+            }
         }
+        (inventory.volume_claims, inventory.volumes) = self.storage.decode()?;
         let sources = self.workloads.iter().map(|(object, Workload { spec, .. })| {
             (
                 (namespace(object), object.kind(), object.name()),
@@ -333,6 +375,9 @@ impl<'a> Reader<'a> {
         for Machine { node, .. } in &mut self.machines {
             if let Some(pool) = node.labels.get(PROVISIONER_NAME).cloned() {
                 node.labels.entry(label::NODE_POOL.into()).or_insert(pool);
+            }
+            if node.allocatable.get("pods").is_none() {
+                self.notes.insert("a Node without status.allocatable.pods has room for no pod".into());
             }
             node.labels.entry(label::HOSTNAME.into()).or_insert_with(|| node.name.clone());
         }

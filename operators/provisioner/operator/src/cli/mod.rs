@@ -1,13 +1,16 @@
 //! The command line: the framework's commands, and `plan`, `explain` and `convert`.
 
 mod admission;
+mod beta;
 mod convert;
+mod doubts;
 mod explain;
 mod fields;
 mod inventory;
 mod live;
 mod plan;
 mod pools;
+mod storage;
 mod workloads;
 
 use std::fmt::Display;
@@ -42,7 +45,7 @@ enum Command {
     /// Say where a pod will run or, pool by pool, why it gets no node
     Explain {
         /// The pod, as NAMESPACE/NAME
-        pod: String,
+        pod: Option<String>,
         #[command(flatten)]
         input: Input,
     },
@@ -88,7 +91,14 @@ pub fn main(name: &'static str, version: &'static str, operator: Operator) -> Ex
     let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Operator(command) => return operator.execute(command),
         Command::Plan { input, output } => input.load().and_then(|inventory| plan::run(&inventory, output)),
-        Command::Explain { pod, input } => input.load().and_then(|inventory| explain::run(&inventory, &pod)),
+        Command::Explain { pod, mut input } => {
+            // `-f` takes several files, so it has swallowed a pod that follows them.
+            let last = if pod.is_none() && input.files.len() > 1 { input.files.pop() } else { None };
+            match pod.or(last.map(|last| last.to_string_lossy().into_owned())) {
+                Some(pod) => input.load().and_then(|inventory| explain::run(&inventory, &pod)),
+                None => Err(Error::Other("name a pod, as NAMESPACE/NAME".into())),
+            }
+        }
         Command::Convert { files } => read(&files).and_then(|objects| convert::run(&objects)),
     };
     outcome.unwrap_or_else(|error| {
@@ -124,6 +134,10 @@ fn read(paths: &[PathBuf]) -> Result<Vec<Object>, Error> {
         for file in files {
             objects.extend(seaworthy_manifest::read_path(file)?);
         }
+    }
+    // A command that failed earlier in a pipeline gives this, and must not pass as a plan with nothing to do.
+    if objects.is_empty() {
+        return Err(Error::Other("the input has no Kubernetes object".into()));
     }
     Ok(objects)
 }

@@ -113,7 +113,7 @@ fn as_table(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     if let unplaced @ 1.. = pods(&mut plan.unplaced.iter().map(|it| &it.pods)) {
         writeln!(
             out,
-            "\nNo node for {}. The nearest misses follow; `explain NAMESPACE/POD` gives them all.",
+            "\nNo node for {}. The nearest misses follow; `explain NAMESPACE/POD`, with the same input, gives them all.",
             count(unplaced, "pod")
         )?;
     }

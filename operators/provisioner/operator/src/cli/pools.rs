@@ -1,6 +1,6 @@
 //! Gives each pool of the input its catalog.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use seaworthy::prelude::*;
@@ -10,6 +10,7 @@ use seaworthy_planner::model::{Operator, Pool};
 use seaworthy_planner::{Catalog, label};
 use serde_json::Value;
 
+use super::doubts;
 use super::inventory::Origin;
 use crate::api::{Invalid, NodePool};
 use crate::pools::review;
@@ -28,6 +29,15 @@ pub(super) struct Catalogs<'t> {
 impl<'t> Catalogs<'t> {
     pub(super) fn new(table: &'t Table) -> Self {
         Self { classes: HashMap::new(), table, by_zones: HashMap::new() }
+    }
+
+    /// The types in the default zones, for what does not depend on a pool.
+    pub(super) fn any(&mut self) -> Arc<Catalog> {
+        self.in_zones(SimulatedNodeClassSpec::default().zones)
+    }
+
+    fn in_zones(&mut self, zones: Vec<String>) -> Arc<Catalog> {
+        self.by_zones.entry(zones).or_insert_with_key(|zones| Arc::new(self.table.catalog(zones))).clone()
     }
 
     /// `status` is that of `source`, as the operator wrote it.
@@ -51,9 +61,7 @@ impl<'t> Catalogs<'t> {
         if zones.len() > MAX_ZONES {
             return Err(object.error("spec", format!("it names more than {MAX_ZONES} zones")));
         }
-        let catalog =
-            self.by_zones.entry(zones).or_insert_with_key(|zones| Arc::new(self.table.catalog(zones)));
-        pool.catalog = catalog.clone();
+        pool.catalog = self.in_zones(zones);
 
         let name = format!("{} {}", object.kind(), pool.name);
         let notes = [
@@ -61,7 +69,9 @@ impl<'t> Catalogs<'t> {
             review::check_satisfiable(&pool).err().map(|invalid| invalid.to_string()),
             source.unsupported().map(|invalid| invalid.to_string()),
         ];
-        warnings.extend(notes.into_iter().flatten().map(|note| format!("{name}: {note}")));
+        warnings.extend(
+            notes.into_iter().flatten().chain(doubts::of_pool(&pool)).map(|note| format!("{name}: {note}")),
+        );
         if source.spec.replicas.is_some() {
             pool.blocked = Some("it has a fixed number of nodes".to_owned());
         }
@@ -86,13 +96,22 @@ pub(super) fn blame(object: &Object, Invalid { mut field, cause }: Invalid) -> E
     object.error(field, cause)
 }
 
-/// The zones that a pool lists, or else the simulated cloud's default ones.
+/// The zones that a pool lists, or else the first three of its regions, or else the simulated cloud's default ones.
 fn named_zones(pool: &Pool) -> Vec<String> {
-    let is_zone = |key: &str| label::canonical(key) == label::ZONE;
-    let required = pool.requirements.iter().filter(|it| it.operator == Operator::In && is_zone(&it.key));
-    let labelled = pool.labels.iter().filter(|(key, _)| is_zone(key)).map(|(_, zone)| zone);
-    let mut zones: Vec<_> = required.flat_map(|it| &it.values).chain(labelled).cloned().collect();
-    zones.sort();
-    zones.dedup();
+    let listed = |wanted: &str| {
+        let is_wanted = |key: &str| label::canonical(key) == wanted;
+        let required =
+            pool.requirements.iter().filter(|it| it.operator == Operator::In && is_wanted(&it.key));
+        let labelled = pool.labels.iter().filter(|(key, _)| is_wanted(key)).map(|(_, value)| value);
+        required.flat_map(|it| &it.values).chain(labelled).cloned().collect::<BTreeSet<_>>()
+    };
+    let mut zones = Vec::from_iter(listed(label::ZONE));
+    if zones.is_empty() {
+        zones.extend(
+            listed(label::REGION)
+                .iter()
+                .flat_map(|region| ['a', 'b', 'c'].map(|zone| format!("{region}{zone}"))),
+        );
+    }
     if zones.is_empty() { SimulatedNodeClassSpec::default().zones } else { zones }
 }

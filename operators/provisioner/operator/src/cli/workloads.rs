@@ -1,6 +1,7 @@
 //! The pods that workloads stand for: those of their replicas that are not in the input.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use seaworthy_manifest::{Error, Object};
@@ -9,6 +10,9 @@ use serde::Deserialize;
 
 /// The most pods that one input may stand for. Kubernetes supports 150,000.
 pub(super) const MAX_PODS: usize = 1_000_000;
+
+const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 
 /// A Deployment, StatefulSet, ReplicaSet, ReplicationController or Job.
 #[derive(Deserialize)]
@@ -86,11 +90,18 @@ pub(super) fn namespace(object: &Object) -> &str {
     object.namespace().filter(|it| !it.is_empty()).unwrap_or("default")
 }
 
-/// The pods to add to `pods`.
+/// Whether the rules of a pod spec tell the members of a StatefulSet apart.
+pub(super) fn selects_members(spec: &serde_json::Value) -> bool {
+    let rules = ["affinity", "topologySpreadConstraints"].into_iter().filter_map(|field| spec.get(field));
+    rules.map(ToString::to_string).any(|rules| rules.contains(POD_NAME) || rules.contains(POD_INDEX))
+}
+
+/// The pods to add to `pods`. With `name_members`, those of a StatefulSet get the labels that differ for each.
 pub(super) fn missing_pods(
     workloads: &[(&Object, Workload)],
     pods: &[Pod],
     ranges: &[&LimitRange],
+    name_members: bool,
 ) -> Result<Vec<Pod>, Error> {
     let known: HashSet<_> = workloads.iter().map(|(it, _)| (namespace(it), it.kind(), it.name())).collect();
     let mut workloads: Vec<_> = workloads.iter().collect();
@@ -124,11 +135,32 @@ pub(super) fn missing_pods(
                 ["job-name", "batch.kubernetes.io/job-name"].map(|key| (key.into(), object.name().into()));
             template.labels_mut().extend(labels);
         }
+        // `matchLabelKeys` reads these. The missing pods are of the same revision as the ones that wait already.
+        let revision_label = match object.kind() {
+            "Deployment" => Some("pod-template-hash"),
+            "StatefulSet" => Some("controller-revision-hash"),
+            _ => None,
+        };
+        if let Some(key) = revision_label {
+            let known = present
+                .examples
+                .get(&(namespace, object.kind(), object.name()))
+                .and_then(|pod| pod.labels.get(key));
+            template
+                .labels_mut()
+                .entry(key.into())
+                .or_insert_with(|| known.map_or(object.name(), String::as_str).into());
+        }
         let names = (u64::from(spec.ordinals.start)..).map(|ordinal| format!("{}-{ordinal}", object.name()));
         let names = names.filter(|name| taken.insert((namespace, name.clone()))).take(count);
         added.extend(template.pods(namespace, names, ranges).map(|mut pod| {
             for claim in &spec.volume_claim_templates {
                 pod.add_generated_claim(&claim.name, claim.class.clone());
+            }
+            if name_members && object.kind() == "StatefulSet" {
+                let index = pod.name.rsplit('-').next().unwrap_or_default().to_owned();
+                Arc::make_mut(&mut pod.labels)
+                    .extend([(POD_NAME.into(), pod.name.clone()), (POD_INDEX.into(), index)]);
             }
             pod
         }));
@@ -139,25 +171,35 @@ pub(super) fn missing_pods(
 /// The live pods of the input, by what they belong to.
 struct Present<'a> {
     owned: HashMap<(&'a str, &'a str, &'a str), u64>,
+    /// One pod of each owner: a pending one, if there is any.
+    examples: HashMap<(&'a str, &'a str, &'a str), &'a Pod>,
     bare: HashMap<&'a str, Vec<&'a Pod>>,
 }
 
 impl<'a> Present<'a> {
     fn new(pods: &'a [Pod]) -> Self {
         let (mut owned, mut bare) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let mut examples = HashMap::new();
         for pod in pods.iter().filter(|pod| !pod.finished && !pod.terminating) {
             let Some(owner) = &pod.owner else {
                 bare.entry(pod.namespace.as_str()).or_default().push(pod);
                 continue;
             };
-            *owned.entry((&*pod.namespace, &*owner.kind, &*owner.name)).or_insert(0) += 1;
+            let mut count = |kind: &'a str, name: &'a str| {
+                *owned.entry((&*pod.namespace, kind, name)).or_insert(0) += 1;
+                let example = examples.entry((&*pod.namespace, kind, name)).or_insert(pod);
+                if pod.is_pending() {
+                    *example = pod;
+                }
+            };
+            count(&owner.kind, &owner.name);
             // A Deployment names its ReplicaSets after itself, with a hash.
             if let Some((deployment, _)) = owner.name.rsplit_once('-').filter(|_| owner.kind == "ReplicaSet")
             {
-                *owned.entry((&*pod.namespace, "Deployment", deployment)).or_insert(0) += 1;
+                count("Deployment", deployment);
             }
         }
-        Self { owned, bare }
+        Self { owned, examples, bare }
     }
 
     /// A pod without an owner, as people write them by hand, belongs to the workload that selects it.

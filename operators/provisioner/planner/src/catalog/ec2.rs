@@ -81,7 +81,10 @@ impl Shape {
             ("size", size.to_owned()),
             ("cpu", self.vcpu.to_string()),
             ("memory", self.memory_mib.to_string()),
+            ("gpu-manufacturer", if gpus.is_empty() { "" } else { "nvidia" }.to_owned()),
             ("gpu-count", gpus),
+            // The formulas for attach slots hold for no other.
+            ("hypervisor", "nitro".to_owned()),
         ]
         .into_iter()
         .filter(|(_, value)| !value.is_empty())

@@ -35,10 +35,7 @@ fn a_bad_value_is_refused() {
     check(&format!("{POOL}  limits: {{cpu: lots}}"), "NodePool pool: spec.limits.cpu: ");
     check(&format!("{POOL}  weight: 101"), "NodePool pool: spec.weight: ");
     check(&POOL.replace("[m5]", "[]"), "NodePool pool: spec.template.spec.requirements[0].values: ");
-    check(
-        &POOL.replace("sh/v1", "sh/v1beta1"),
-        "NodePool pool: apiVersion: karpenter.sh/v1beta1 is not supported",
-    );
+    check(&POOL.replace("sh/v1", "sh/v2"), "NodePool pool: apiVersion: karpenter.sh/v2 is not supported");
 }
 
 #[test]
@@ -86,4 +83,24 @@ fn a_name_cannot_steer_the_terminal() {
 fn a_missing_file_is_named() {
     let outcome = plan_files(&["absent.yaml"]);
     assert!(outcome.code == 2 && outcome.stderr.starts_with("error: absent.yaml: "), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_mistake_that_would_only_change_the_plan_is_refused() {
+    let typo = "containers: [{resources: {requests: {memroy: 1Gi}}}]";
+    check(
+        &with_deployment("1", typo),
+        "spec.template.spec.containers[0].resources.requests.memroy: a resource is",
+    );
+    check(
+        &with_deployment("1", "initContainers: [{restartPolicy: always}]"),
+        "initContainers[0].restartPolicy: ",
+    );
+    check(
+        &with_deployment("1", "").replace("Deployment", "Deploymnet"),
+        "kind: unknown kind; did you mean Deployment?",
+    );
+    check(&POOL.replace("NodePool", "Nodepool"), "did you mean NodePool?");
+    let empty = plan("# Error: the chart failed\n");
+    assert!(empty.code == 2 && empty.stderr.contains("no Kubernetes object"), "{}", empty.stderr);
 }

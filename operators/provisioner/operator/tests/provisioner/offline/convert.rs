@@ -87,3 +87,21 @@ fn bad_input_is_refused_in_the_old_fields_names() {
         );
     }
 }
+
+#[test]
+fn what_would_break_after_the_move_is_named() {
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {nodeSelector: {karpenter.sh/provisioner-name: old}}}";
+    let (objects, warnings) = convert(&format!("{}---\n{pod}", provisioner("provider: {amiFamily: Ubuntu}")));
+    assert_eq!(objects[1]["spec"]["amiFamily"], "Custom");
+    assert!(
+        warnings.contains("Pod a: it uses karpenter.sh/provisioner-name") && warnings.contains("c, m and r"),
+        "{warnings}"
+    );
+
+    let typo = run(&mut binary(&["convert", "-f", "-"]), &provisioner("kubeletConfiguration: {maxPod: 5}"));
+    assert!(
+        typo.code == 2 && typo.stderr.contains("spec.kubeletConfiguration.maxPod: unknown field"),
+        "{}",
+        typo.stderr
+    );
+}

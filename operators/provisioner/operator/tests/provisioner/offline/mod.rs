@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod convert;
+mod partial;
 mod plan;
 
 use serde_json::{Value, json};

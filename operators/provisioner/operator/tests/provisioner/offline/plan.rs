@@ -123,3 +123,12 @@ fn a_pod_that_cannot_be_modelled_is_told_so() {
         (1, &json!("Unsupported"))
     );
 }
+
+#[test]
+fn explain_takes_its_pod_before_or_after_the_files() {
+    let explain = |arguments: &[&str]| run(&mut binary(&[&["explain"], arguments].concat()), "");
+    let after = explain(&["-f", "kafka.yaml", "kafka/broker-0"]);
+    assert!(after.code == 0 && after.stdout.contains("t3.large"), "{}{}", after.stdout, after.stderr);
+    assert_eq!(explain(&["kafka/broker-0", "-f", "kafka.yaml"]).stdout, after.stdout);
+    assert_eq!(explain(&["-f", "kafka.yaml"]).code, 2);
+}
