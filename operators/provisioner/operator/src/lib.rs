@@ -14,6 +14,7 @@
 //! | the NodePool controller | reports whether a pool can launch, and what it has |
 //! | the CapacityBuffer controller | reports how many pods a buffer keeps room for |
 //! | the orphans task | terminates instances that have no claim |
+//! | the repair task | evicts pods that a node was given beyond its attach limit |
 
 pub mod cli;
 pub mod cloud;
@@ -22,8 +23,10 @@ mod api;
 mod buffers;
 mod claims;
 mod fleet;
+mod metrics;
 mod planning;
 mod pools;
+mod repair;
 mod setbacks;
 mod simulated;
 mod views;
@@ -45,13 +48,15 @@ pub use simulated::SimulatedCloud;
 
 /// The provisioner on `cloud`, as an operator called `name`. Add the controller of the cloud's node class to it.
 pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
-    let provisioner = Arc::new(Provisioner { cloud, setbacks: setbacks::Setbacks::default() });
+    let provisioner = Arc::new(Provisioner { cloud, setbacks: Default::default(), metrics: Default::default() });
     Operator::new(name, version)
         .controller(pools::controller(&provisioner))
         .controller(claims::controller(&provisioner))
         .controller(buffers::controller())
         .task(planning::task(&provisioner))
         .task(claims::orphans(&provisioner))
+        .task(repair::task())
+        .task(metrics::task(&provisioner))
         .pod(keep_off_pools)
 }
 
@@ -59,6 +64,7 @@ pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
 struct Provisioner<C> {
     cloud: C,
     setbacks: setbacks::Setbacks,
+    metrics: metrics::Metrics,
 }
 
 impl<C: Cloud> Provisioner<C> {

@@ -57,16 +57,37 @@ seen!(
 /// The index value of the pods that wait for a node. Every pod is also found under the UID of its controller.
 pub(crate) const PENDING: &str = "pending";
 
+/// The index value of the bound pods that have volumes and have not started.
+pub(crate) const MOUNTING: &str = "mounting";
+
 impl View for Seen<model::Pod> {
     type Of = core::Pod;
 
     fn index(&self) -> Vec<String> {
         let owner = self.owner.iter().map(|owner| owner.uid.clone());
-        owner.chain(self.is_pending().then(|| PENDING.to_owned())).collect()
+        let mounting = self.node.is_some() && self.has_claims() && !self.started && !self.terminating;
+        let states = [self.is_pending().then_some(PENDING), mounting.then_some(MOUNTING)];
+        owner.chain(states.into_iter().flatten().map(str::to_owned)).collect()
     }
 
     fn same_as(&self, other: &Self) -> bool {
         self.0 == other.0
+    }
+}
+
+/// What an event about `pod` is put on: its controller, so that replicas share one, or else itself.
+pub(crate) fn subject(pod: &model::Pod) -> core::ObjectReference {
+    let (api_version, kind, name, uid) = match &pod.owner {
+        Some(owner) => (&*owner.api_version, &*owner.kind, &owner.name, &owner.uid),
+        None => ("v1", "Pod", &pod.name, &pod.uid),
+    };
+    core::ObjectReference {
+        api_version: Some(api_version.into()),
+        kind: Some(kind.into()),
+        namespace: Some(pod.namespace.clone()),
+        name: Some(name.clone()),
+        uid: Some(uid.clone()),
+        ..core::ObjectReference::default()
     }
 }
 

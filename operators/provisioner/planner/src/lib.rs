@@ -45,6 +45,6 @@ mod topology;
 
 pub use catalog::{Catalog, Price};
 pub use plan::{NewNode, Placement, Plan, Unplaced};
-pub use reason::{Reason, Refusal, VolumeProblem};
+pub use reason::{Reason, Refusal, SpreadProblem, VolumeProblem};
 pub use snapshot::Snapshot;
-pub use solve::plan;
+pub use solve::{plan, surplus_pods};

@@ -1,27 +1,24 @@
-//! Holds a new node behind a cordon until it is fit for pods, then steers the planned pods to it.
+//! Holds a new node behind a cordon until it is fit for pods.
 //!
 //! Every DaemonSet tolerates a cordon, so the network and storage plugins land while other pods wait.
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use seaworthy::jiff::Timestamp;
-use seaworthy::k8s_openapi::api::core::v1::{self as core, Node, Taint};
+use seaworthy::k8s_openapi::api::core::v1::{Node, Taint};
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::kube::Resource;
 use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
-use seaworthy_planner::model::{CsiNode, DaemonSet, Pod};
+use seaworthy_planner::model::{CsiNode, DaemonSet};
 use serde_json::{Value, json};
 
+use super::steer::Steering;
 use crate::api::{CEILING, HELD, NodeClaim, PLANNED_PODS, UNREGISTERED};
 use crate::cloud::Instance;
 use crate::fleet::{self, CORDON_TAINT};
-use crate::views::{Machine, PENDING, Seen};
-
-/// How many pods are nominated at once.
-const NOMINATIONS: usize = 8;
+use crate::views::{Machine, Seen};
 
 /// The taints and startup taints that the claim gives its node.
 pub(super) fn taints(claim: &NodeClaim) -> impl Iterator<Item = Taint> {
@@ -120,41 +117,24 @@ fn missing_driver(
 }
 
 /// Marks the node initialized and lifts our cordon. Another's stays.
-pub(super) async fn release(claim: &NodeClaim, machine: &Machine, cx: &Context) -> Result {
+pub(super) async fn release(
+    claim: &NodeClaim,
+    machine: &Machine,
+    steering: &Steering,
+    cx: &Context,
+) -> Result {
     let metadata = json!({"labels": {label::INITIALIZED: "true"}, "annotations": {HELD: null}});
-    if !(machine.held && machine.cordoned) {
+    let node = fleet::of_claim(claim, Some(machine), &[], Timestamp::now());
+    let Some(node) = node.filter(|_| machine.held && machine.cordoned) else {
         return write(machine, metadata, json!({}), cx).await;
-    }
-    nominate(claim, &machine.node.name, cx).await?;
-    let taints: Vec<_> = machine.taints.iter().filter(|taint| taint.key != CORDON_TAINT).collect();
-    write(machine, metadata, json!({"unschedulable": null, "taints": taints}), cx).await
-}
-
-/// Left alone, kube-scheduler fills a new node with whichever pods come first, and strands others.
-async fn nominate(claim: &NodeClaim, node: &str, cx: &Context) -> Result {
-    let pending = cx.find::<Seen<Pod>>(PENDING)?;
-    let planned: std::collections::HashSet<_> =
-        claim.planned_pods().filter_map(|key| key.split_once('/')).collect();
-    let (own, rivals): (Vec<_>, Vec<_>) =
-        pending.into_iter().partition(|it| planned.contains(&(&it.namespace, &it.name)));
-    if rivals.is_empty() {
-        return Ok(());
-    }
-    let nominate = |pod: Arc<Seen<Pod>>| async move {
-        // The test fails if the pod was nominated meanwhile, by a preemption; and a bound pod refuses the field.
-        let patch = json!([
-            {"op": "test", "path": "/status/nominatedNodeName", "value": null},
-            {"op": "test", "path": "/spec/nodeName", "value": null},
-            {"op": "add", "path": "/status/nominatedNodeName", "value": node},
-        ]);
-        let patch = Patch::Json(serde_json::from_value(patch)?);
-        match cx.patch_status::<core::Pod>((&pod.namespace, &pod.name), patch).await {
-            Err(error) if !matches!(error.code(), Some(404 | 409 | 422)) => Err(Stop::from(error)),
-            _ => Ok(()),
-        }
     };
-    let open: Vec<_> = own.into_iter().filter(|pod| pod.nominated_node.is_none()).map(nominate).collect();
-    stream::iter(open).buffer_unordered(NOMINATIONS).try_collect().await
+    let turn = steering.begin(claim, &node, cx).await?;
+    // A heartbeat in the meantime is no reason to start again.
+    let current = cx.get::<Machine>(&node.name)?;
+    let machine = current.as_deref().filter(|current| *current == machine).unwrap_or(machine);
+    let taints: Vec<_> = machine.taints.iter().filter(|taint| taint.key != CORDON_TAINT).collect();
+    write(machine, metadata, json!({"unschedulable": null, "taints": taints}), cx).await?;
+    turn.end(cx).await
 }
 
 /// Lists are replaced whole, so the write holds only if the Node is as we saw it.

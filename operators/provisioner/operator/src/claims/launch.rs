@@ -42,8 +42,8 @@ impl<C: Cloud> Claims<C> {
 
     /// `None` if every offering is sold out.
     async fn try_launch(&self, claim: &NodeClaim, cx: &Context) -> Result<Option<Instance>> {
-        let (class, catalog) = self.0.class(cx, &claim.spec.node.node_class_ref.name).await?;
-        let (revision, setbacks) = (Revision::of(&*class), &self.0.setbacks);
+        let (class, catalog) = self.provisioner.class(cx, &claim.spec.node.node_class_ref.name).await?;
+        let (revision, setbacks) = (Revision::of(&*class), &self.provisioner.setbacks);
         let mut allowed = Pool::new("", setbacks.apply(&revision, catalog, Instant::now()));
         allowed.requirements = claim.spec.node.requirements.iter().map(|it| it.to_model()).collect();
         let mut offerings = offerings(claim, &allowed);
@@ -65,7 +65,7 @@ impl<C: Cloud> Claims<C> {
             labels: &own_labels(claim, &Labels::new()),
             taints: hold::taints(claim).chain([unregistered]).collect(),
         };
-        match self.0.cloud.launch(cx, &class, &request).await? {
+        match self.provisioner.cloud.launch(cx, &class, &request).await? {
             Launch::Started(instance) => Ok(Some(instance)),
             Launch::SoldOut(more) => {
                 let tried = request.offerings.iter().map(|(kind, offering)| StockOut::of(kind, offering));

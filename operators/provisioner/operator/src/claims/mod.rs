@@ -3,6 +3,7 @@
 mod hold;
 mod launch;
 mod orphans;
+mod steer;
 mod timeouts;
 
 use std::sync::Arc;
@@ -28,20 +29,25 @@ use crate::{Cloud, Provisioner, time_left};
 const TERMINATION_POLL: Duration = Duration::from_secs(5);
 
 pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
-    let controller = Controller::new(Claims(provisioner.clone()))
-        .rule("self.spec == oldSelf.spec", "spec cannot be changed")
-        .finalizer(FINALIZER)
-        .uses(Access::to::<NodeClaim>().delete())
-        .uses(Access::watch::<Machine>().patch().delete())
-        .uses(Access::watch::<Seen<Pod>>().patch_status())
-        .watches::<NodePool>()
-        .watches::<CSIDriver>()
-        .watches::<Seen<CsiNode>>()
-        .watches::<Seen<DaemonSet>>();
+    let controller =
+        Controller::new(Claims { provisioner: provisioner.clone(), steering: steer::Steering::default() })
+            .concurrency(64)
+            .rule("self.spec == oldSelf.spec", "spec cannot be changed")
+            .finalizer(FINALIZER)
+            .uses(Access::to::<NodeClaim>().delete())
+            .uses(Access::watch::<Machine>().patch().delete())
+            .uses(Access::watch::<Seen<Pod>>().patch_status())
+            .watches::<NodePool>()
+            .watches::<CSIDriver>()
+            .watches::<Seen<CsiNode>>()
+            .watches::<Seen<DaemonSet>>();
     provisioner.cloud_access().fold(controller, Controller::uses)
 }
 
-struct Claims<C>(Arc<Provisioner<C>>);
+struct Claims<C> {
+    provisioner: Arc<Provisioner<C>>,
+    steering: steer::Steering,
+}
 
 impl<C: Cloud> Reconciler for Claims<C> {
     type Resource = NodeClaim;
@@ -54,7 +60,7 @@ impl<C: Cloud> Reconciler for Claims<C> {
         let timeouts = validate(claim).map_err(|invalid| Stop::terminal("InvalidSpec", invalid))?;
         let now = Timestamp::now();
 
-        let instance = match self.0.cloud.instance(cx, &claim.uid().unwrap_or_default()).await? {
+        let instance = match self.provisioner.cloud.instance(cx, &claim.uid().unwrap_or_default()).await? {
             Some(instance) if !instance.terminating => instance,
             None if claim.provider_id().is_none() => self.launch(claim, cx, timeouts.launch).await?,
             _ => return Err(self.abandon(claim, cx, "InstanceGone", "its instance was terminated").await),
@@ -74,7 +80,9 @@ impl<C: Cloud> Reconciler for Claims<C> {
         let machine = if machine.is_registered() {
             machine
         } else {
-            hold::register(claim, &instance, &machine, cx).await?
+            let registered = hold::register(claim, &instance, &machine, cx).await?;
+            self.provisioner.metrics.nodes_created.count(claim.pool(), None);
+            registered
         };
         cx.set_status(&NodeClaimStatus { node_name: Some(machine.node.name.clone()), ..Default::default() })?;
         cx.set_condition("Registered", true, "Registered", "");
@@ -89,15 +97,15 @@ impl<C: Cloud> Reconciler for Claims<C> {
                     .wait(claim, cx, "Initialized", waiting, (since, timeout, "InitializationTimeout"))
                     .await);
             }
-            hold::release(claim, &machine, cx).await?;
-            claim.pool().inspect(|pool| self.0.setbacks.note_success(pool));
+            hold::release(claim, &machine, &self.steering, cx).await?;
+            claim.pool().inspect(|pool| self.provisioner.setbacks.note_success(pool));
         }
         cx.set_condition("Initialized", true, "Initialized", "");
         Ok(())
     }
 
     async fn cleanup(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
-        let (cloud, uid) = (&self.0.cloud, claim.uid().unwrap_or_default());
+        let (cloud, uid) = (&self.provisioner.cloud, claim.uid().unwrap_or_default());
         cloud.terminate(cx, &uid).await?;
         if cloud.instance(cx, &uid).await?.is_some() {
             cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");
@@ -107,6 +115,7 @@ impl<C: Cloud> Reconciler for Claims<C> {
         for machine in claim.provider_id().map(|id| cx.find::<Machine>(id)).transpose()?.unwrap_or_default() {
             cx.delete::<Node>(&machine.node.name, &machine.uid).await?;
         }
+        self.provisioner.metrics.claims_terminated.count(claim.pool(), None);
         Ok(())
     }
 }
@@ -135,7 +144,7 @@ impl<C: Cloud> Claims<C> {
         if let Ok(Some(pool)) = cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
             let class = cx.get::<C::Class>(&claim.spec.node.node_class_ref.name).ok().flatten();
             let setup = (Revision::of(&*pool), class.map(|class| Revision::of(&*class)).unwrap_or_default());
-            self.0.setbacks.note_failure(&pool.name_any(), setup, reason, &message, Instant::now());
+            self.provisioner.setbacks.note_failure(&pool.name_any(), setup, reason, &message, Instant::now());
         }
         self.abandon(claim, cx, reason, &message).await
     }
@@ -146,6 +155,7 @@ impl<C: Cloud> Claims<C> {
         if let Err(error) = cx.delete::<NodeClaim>(&name, &uid).await {
             return error.into();
         }
+        self.provisioner.metrics.claims_disrupted.count(claim.pool(), Some(reason));
         seaworthy::tracing::info!(reason, cause = message, "deleted the claim");
         match cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
             Ok(Some(pool)) => {

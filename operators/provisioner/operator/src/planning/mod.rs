@@ -80,6 +80,7 @@ impl<C: Cloud> Worker for Planning<C> {
         self.arrivals.update(inner(&cluster.find(PENDING)?).into_iter().chain(&room), now);
         if self.arrivals.is_empty() {
             self.notices = Notices::default();
+            self.provisioner.metrics.unschedulable.set(0);
             return Ok(Rerun::OnChange);
         }
         if now < self.rest_until {
@@ -102,6 +103,9 @@ impl<C: Cloud> Worker for Planning<C> {
         snapshot.pods.extend(&room);
         let plan = seaworthy_planner::plan(&snapshot);
         self.rest_until = Instant::now() + now.elapsed();
+        let metrics = &self.provisioner.metrics;
+        metrics.planning_seconds.observe(now.elapsed().as_secs_f64());
+        metrics.unschedulable.set(plan.unplaced.iter().map(|group| group.pods.len() as i64).sum());
 
         let reseated = reseated(&plan, &nodes);
         let launching = plan.new_nodes.iter().flat_map(|node| &node.pods);
@@ -146,6 +150,7 @@ impl<C: Cloud> Planning<C> {
             async move {
                 match cluster.create(&claim).await {
                     Ok(claim) => {
+ self.provisioner.metrics.claims_created.count(claim.pool(), Some("provisioned"));
                         let (claim, instance_type, pods) = (claim.name_any(), &node.instance_type.name, node.pods.len());
                         seaworthy::tracing::info!(claim, instance_type, pods, price = %node.offering.price, "created a claim");
                         Ok(())

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use seaworthy::Cluster;
-use seaworthy::k8s_openapi::api::core::v1::ObjectReference;
 use seaworthy_planner::model::Pod;
 use seaworthy_planner::{Refusal, Unplaced};
+
+use crate::views::subject;
 
 /// A refusal is told only once it has lasted this long: objects that are applied together arrive one by one.
 const LASTING: Duration = Duration::from_secs(2);
@@ -50,21 +51,6 @@ impl Notices {
             }
         }
         self.0.values().map(|due| *due - now).min()
-    }
-}
-
-fn subject(pod: &Pod) -> ObjectReference {
-    let (api_version, kind, name, uid) = match &pod.owner {
-        Some(owner) => (&*owner.api_version, &*owner.kind, &owner.name, &owner.uid),
-        None => ("v1", "Pod", &pod.name, &pod.uid),
-    };
-    ObjectReference {
-        api_version: Some(api_version.into()),
-        kind: Some(kind.into()),
-        namespace: Some(pod.namespace.clone()),
-        name: Some(name.clone()),
-        uid: Some(uid.clone()),
-        ..ObjectReference::default()
     }
 }
 

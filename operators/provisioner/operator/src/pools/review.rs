@@ -45,7 +45,10 @@ pub(crate) fn unknown_values(pool: &Pool) -> Option<String> {
             label::ZONE => "zone",
             key => key,
         };
-        (!unknown.is_empty()).then(|| format!("no {what} {}", unknown.join(", ")))
+        match known.is_empty() {
+            true => Some(format!("no data on {what}")),
+            false => (!unknown.is_empty()).then(|| format!("no {what} {}", unknown.join(", "))),
+        }
     };
     let sentences: Vec<_> = listed.filter_map(sentence).collect();
     (!sentences.is_empty()).then(|| format!("the cloud has {}", sentences.join(", and ")))

@@ -33,6 +33,8 @@ pub struct Pod {
     pub unschedulable: bool,
     /// Whether it is being deleted.
     pub terminating: bool,
+    /// Whether its containers have been started.
+    pub started: bool,
     /// Whether it has succeeded or failed, and so holds no room.
     pub finished: bool,
     pub(crate) gated: bool,
@@ -69,6 +71,11 @@ impl Pod {
         self.node.is_none() && !self.terminating && !self.finished && self.daemon_set().is_none()
     }
 
+    /// Whether it mounts a PersistentVolumeClaim.
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
     /// Whether it has scheduling gates.
     pub fn is_gated(&self) -> bool {
         self.gated
@@ -80,8 +87,8 @@ impl Pod {
         self.claims.push(ClaimRef::Generated { name, class });
     }
 
-    /// Whether a DaemonSet whose pod this is will come to run on `node`.
-    pub(crate) fn runs_on(&self, node: &super::Node) -> bool {
+    /// Whether its selectors and tolerations allow `node`, and the node has the kinds of resource that it requests.
+    pub fn runs_on(&self, node: &super::Node) -> bool {
         self.rules.selects(&node.name, &node.labels)
             && self.rules.untolerated(&node.taints, false).is_none()
             && self.finds_its_resources(&node.allocatable)
@@ -132,6 +139,14 @@ struct ContainerStatus {
     name: String,
     allocated_resources: Resources,
     resources: Size,
+    #[serde(rename = "containerID")]
+    container_id: String,
+}
+
+impl ContainerStatus {
+    fn has_run(&self) -> bool {
+        !self.container_id.is_empty()
+    }
 }
 
 impl From<WirePod> for Pod {
@@ -154,6 +169,8 @@ impl From<WirePod> for Pod {
         }
         Self {
             unschedulable: has("PodScheduled", "False", "Unschedulable"),
+            started: !matches!(status.phase.as_str(), "" | "Pending")
+                || status.init_container_statuses.iter().any(ContainerStatus::has_run),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             nominated_node: status.nominated_node_name.filter(|name| !name.is_empty()),
             ..spec.into_pod(metadata)

@@ -261,6 +261,7 @@ impl Spec {
             priority: self.priority,
             unschedulable: false,
             terminating: metadata.deletion_timestamp.is_some(),
+            started: false,
             finished: false,
             gated: !self.scheduling_gates.is_empty(),
             requests: Arc::new(requests),

@@ -166,6 +166,19 @@ impl<'a> Offers<'a> {
         })
     }
 
+    /// Whether both sets can only be had from pools with limits, one of which they share.
+    pub(crate) fn compete(&mut self, a: Set, b: Set) -> bool {
+        let mut shared = false;
+        for (pool, &offers) in self.pools.iter().zip(&self.by_pool) {
+            let [a, b] = [a, b].map(|set| self.sets.and(set, offers) != Set::EMPTY);
+            if (a || b) && pool.limits.iter().next().is_none() {
+                return false;
+            }
+            shared |= a && b;
+        }
+        shared
+    }
+
     pub(crate) fn has_min_values(&self, pool: usize) -> bool {
         self.pools[pool].requirements.iter().any(|it| it.min_values.is_some())
     }

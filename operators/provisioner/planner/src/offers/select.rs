@@ -37,6 +37,15 @@ impl<'a> Offers<'a> {
         self.columns.get_mut(key).expect("it was just inserted")
     }
 
+    /// The value of the label `key` that has this number.
+    pub(crate) fn value(&self, key: &str, number: u32) -> String {
+        self.columns
+            .get(key)
+            .and_then(|column| column.values.get(number as usize))
+            .cloned()
+            .unwrap_or_default()
+    }
+
     /// The distinct values of the label `key` among `set`.
     pub(crate) fn values(&self, set: Set, key: &str) -> Vec<String> {
         let Some(column) = self.columns.get(key) else { return Vec::new() };
@@ -47,7 +56,7 @@ impl<'a> Offers<'a> {
             .for_each(|it| seen[it as usize] = true);
         let mut values: Vec<_> =
             column.values.iter().zip(seen).filter(|it| it.1).map(|it| it.0.clone()).collect();
-        values.sort_unstable();
+        values.sort_by_cached_key(|value| (value.parse::<i64>().ok(), value.clone()));
         values
     }
 

@@ -17,6 +17,8 @@ const FAVOURITES: usize = 3;
 pub(super) struct Strategy<'v> {
     /// What each item of the order is worth.
     pub values: &'v [f64],
+    /// A factor on the price of each shape, or none.
+    pub markups: &'v [f64],
     pub rule: Rule,
     /// What using up a pool's whole limit costs, as a multiple of the order's value.
     pub thrift: f64,
@@ -59,16 +61,16 @@ pub(super) fn pack(
     let alone =
         |&(item, count): &(usize, u32)| shapes.alone[item].map_or(0.0, |it| it.value) * f64::from(count);
     let limit_cost = strategy.thrift * order.iter().map(alone).sum::<f64>();
-    let cost = |shape: &super::shapes::Shape| {
+    let cost = |(index, shape): (usize, &super::shapes::Shape)| {
         let limits = shape.charges.iter().zip(allowance.left(shape.pool));
         let share = limits.map(|(charge, left)| *charge as f64 / (*left).max(1) as f64).fold(0.0, f64::max);
-        (shape.price + 1) as f64 + limit_cost * share
+        (shape.price + 1) as f64 * strategy.markups.get(index).unwrap_or(&1.0) + limit_cost * share
     };
     let mut greedy = Greedy {
         shapes,
         stock: Stock::new(shapes, &valued, strategy.rule),
         allowance: allowance.clone(),
-        costs: shapes.list.iter().map(cost).collect(),
+        costs: shapes.list.iter().enumerate().map(cost).collect(),
         value_left: valued.iter().map(|(_, count, value)| value * f64::from(*count)).sum(),
         credit: 0,
         trial: Fill::default(),
@@ -171,7 +173,10 @@ impl Greedy<'_> {
         });
         let contents: Contents = taken.iter().map(|&(at, count)| (self.stock.items[at], count)).collect();
         let smaller = self.shapes.shrink(shape, &contents, &self.allowance);
-        let shape = if self.costs[smaller] <= self.costs[shape] { smaller } else { shape };
+        // Under a limit, a cheaper node may be the worse buy.
+        let spares_limits =
+            self.shapes.list[smaller].charges.is_empty() || self.costs[smaller] <= self.costs[shape];
+        let shape = if spares_limits { smaller } else { shape };
         let copies = taken.iter().map(|&(at, count)| self.stock.left[at] / count);
         let copies = copies.fold(self.shapes.affords(&self.allowance, shape), u32::min);
         taken.iter().for_each(|&(at, count)| self.stock.left[at] -= count * copies);

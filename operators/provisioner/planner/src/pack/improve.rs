@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fill::Rule;
 use super::greedy::{self, Strategy};
+use super::random::Random;
 use super::shapes::Shapes;
 use super::{Contents, Packing, exact};
 use crate::offers::Allowance;
@@ -14,7 +16,9 @@ use crate::offers::Allowance;
 /// The most steps that an exact solution may take: for a whole order, and for a few of its nodes.
 const EXACT: u64 = 1_000_000;
 const EXACT_PART: u64 = 30_000;
-const ROUNDS: usize = 24;
+const ROUNDS: usize = 400;
+const STEADY_ROUNDS: usize = 9;
+const SHAKES: [f64; 3] = [0.05, 0.15, 0.4];
 const RULES: [Rule; 3] = [Rule::DenseAndLarge, Rule::Dense, Rule::Largest];
 
 pub(super) fn solve(shapes: &Shapes, order: &Contents, allowance: &Allowance, effort: u64) -> Packing {
@@ -23,15 +27,17 @@ pub(super) fn solve(shapes: &Shapes, order: &Contents, allowance: &Allowance, ef
     {
         return packing;
     }
-    let (mut best, _) = rounds(shapes, order, allowance, ROUNDS, effort / 2);
+    let mut random = Random::new();
+    let (mut best, _) = rounds(shapes, order, allowance, (0..ROUNDS, effort / 2), &mut random);
     if !best.left_over.is_empty() || is_tight(shapes, &best) {
         best = ration(shapes, order, allowance, best, effort / 8);
     }
-    repack(shapes, &mut best, effort / 2);
+    repack(shapes, &mut best, effort / 2, &mut random);
     if !best.left_over.is_empty() {
         // Repacking may have freed some of a limit.
         let values = urgency(shapes, &best.left_over);
-        let strategy = Strategy { values: &values, rule: Rule::Dense, thrift: 1.0, effort: effort / 8 };
+        let strategy =
+            Strategy { values: &values, markups: &[], rule: Rule::Dense, thrift: 1.0, effort: effort / 8 };
         let (more, _) = greedy::pack(shapes, &best.left_over, &best.allowance, strategy);
         best.bins.extend(more.bins);
         (best.left_over, best.allowance) = (more.left_over, more.allowance);
@@ -43,30 +49,38 @@ fn values(shapes: &Shapes, order: &Contents) -> Vec<f64> {
     order.iter().map(|&(item, _)| shapes.alone[item].map_or(1.0, |alone| alone.value)).collect()
 }
 
-/// Packs greedily, each time with values nearer to what the items really cost the time before, so that those
-/// that ended on wasteful nodes are served earlier. Returns the best packing, and the steps taken.
+/// Packs greedily, again and again. The first rounds move the values toward what the items really cost the time
+/// before, so that those that ended on wasteful nodes are served earlier. The later ones shake values and prices,
+/// to find packings that begin with a node that is not the best. Returns the best packing, and the steps taken.
 fn rounds(
     shapes: &Shapes,
     order: &Contents,
     allowance: &Allowance,
-    most: usize,
-    effort: u64,
+    (rounds, effort): (Range<usize>, u64),
+    random: &mut Random,
 ) -> (Packing, u64) {
     let mut values = values(shapes, order);
-    let run = |values: &[f64], round: usize| {
-        let strategy = Strategy { values, rule: RULES[round % RULES.len()], thrift: 0.0, effort: effort / 3 };
+    let mut run = |values: &[f64], round: usize| {
+        let shake = if round < STEADY_ROUNDS { 0.0 } else { SHAKES[round / RULES.len() % SHAKES.len()] };
+        let values: Vec<_> = values.iter().map(|value| value * random.factor(shake)).collect();
+        let markups: Vec<_> =
+            shapes.list.iter().take_while(|_| shake > 0.0).map(|_| random.factor(shake)).collect();
+        let rule = RULES[round % RULES.len()];
+        let strategy = Strategy { values: &values, markups: &markups, rule, thrift: 0.0, effort: effort / 3 };
         greedy::pack(shapes, order, allowance, strategy)
     };
-    let (mut best, mut spent) = run(&values, 0);
+    let (mut best, mut spent) = run(&values, rounds.start);
     let mut last = None;
-    for round in 1..most {
-        if spent + spent / round as u64 > effort {
+    for (done, round) in rounds.enumerate().skip(1) {
+        if spent + spent / done as u64 > effort {
             break;
         }
-        correct(shapes, order, last.as_ref().unwrap_or(&best), &mut values);
+        if round < STEADY_ROUNDS {
+            correct(shapes, order, last.as_ref().unwrap_or(&best), &mut values);
+        }
         let (packing, steps) = run(&values, round);
         spent += steps;
-        last = Some(packing).and_then(|packing| keep_better(shapes, &mut best, packing));
+        last = keep_better(shapes, &mut best, packing);
     }
     (best, spent)
 }
@@ -106,8 +120,12 @@ fn ration(
         for (thrift, rule) in
             [(0.05, Rule::DenseAndLarge), (0.5, Rule::Dense), (50.0, Rule::Dense), (50.0, Rule::Largest)]
         {
-            let (packing, _) =
-                greedy::pack(shapes, order, allowance, Strategy { values, rule, thrift, effort });
+            let (packing, _) = greedy::pack(
+                shapes,
+                order,
+                allowance,
+                Strategy { values, markups: &[], rule, thrift, effort },
+            );
             keep_better(shapes, &mut best, packing);
         }
     }
@@ -150,8 +168,8 @@ fn keep_better(shapes: &Shapes, best: &mut Packing, other: Packing) -> Option<Pa
 }
 
 /// Takes a few nodes apart and packs their items again, keeping the result if it is cheaper.
-fn repack(shapes: &Shapes, packing: &mut Packing, effort: u64) {
-    let (mut random, mut tried) = (Random(0x9e37_79b9_7f4a_7c15), FxHashSet::default());
+fn repack(shapes: &Shapes, packing: &mut Packing, effort: u64, random: &mut Random) {
+    let mut tried = FxHashSet::default();
     let (mut spent, mut failures) = (0, 0);
     while spent < effort && failures < 400 && !packing.bins.is_empty() {
         let count = packing.bins.len();
@@ -182,29 +200,24 @@ fn repack(shapes: &Shapes, packing: &mut Packing, effort: u64) {
                 (exact::pack(shapes, &order, &old.allowance), steps + shapes.list.len() as u64)
             }
             _ => {
-                let (new, steps) = rounds(shapes, &order, &old.allowance, 3, EXACT_PART * 3);
+                let first = STEADY_ROUNDS - 1 + random.below(RULES.len() * SHAKES.len());
+                let (new, steps) =
+                    rounds(shapes, &order, &old.allowance, (first..first + 3, EXACT_PART * 3), random);
                 (Some(new), steps)
             }
         };
         spent += steps;
-        if let Some(new) = new.filter(|new| new.left_over.is_empty() && new.cost(shapes) < old.cost(shapes)) {
-            tried.remove(&(order, old.cost(shapes)));
+        if let Some(new) = new.filter(|new| new.left_over.is_empty() && new.cost(shapes) <= old.cost(shapes))
+        {
+            // One of the same price is kept too: it gives the next tries other nodes to take apart.
+            if new.cost(shapes) < old.cost(shapes) {
+                tried.remove(&(order, old.cost(shapes)));
+                failures = 0;
+            }
             picks.iter().for_each(|&pick| packing.bins[pick].copies -= 1);
             packing.bins.retain(|bin| bin.copies > 0);
             packing.bins.extend(new.bins);
-            (packing.allowance, failures) = (new.allowance, 0);
+            packing.allowance = new.allowance;
         }
-    }
-}
-
-/// A xorshift generator. Its seed is fixed, and it is our own, so that plans do not change with a dependency.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 ^= self.0 << 13;
-        self.0 ^= self.0 >> 7;
-        self.0 ^= self.0 << 17;
-        (self.0 >> 16) as usize % bound
     }
 }

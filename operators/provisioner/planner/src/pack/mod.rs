@@ -8,6 +8,7 @@ mod exact;
 mod fill;
 mod greedy;
 mod improve;
+mod random;
 mod shapes;
 
 use crate::offers::{Allowance, Amounts, Offers, Set};

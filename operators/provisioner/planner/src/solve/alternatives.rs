@@ -17,15 +17,18 @@ const MAX_TYPES: usize = 20;
 
 pub(super) fn new_nodes<'a>(
     cluster: &Cluster<'a>,
-    offers: &Offers,
+    offers: &mut Offers,
     outcome: &mut Outcome,
 ) -> Vec<NewNode<'a>> {
+    let expected = offers.sets.minus(offers.sets.all, outcome.unexpected);
+    let offers = &*offers;
     let mut nodes = Vec::new();
     for (bin, copies) in &outcome.bins {
         let (offer, items) = (&offers.list[bin.offer], &outcome.state.items);
         let mut load = vec![0; offers.room(bin.offer).len()];
         bin.contents.iter().for_each(|&(item, count)| add(&mut load, &items[item].requests, count.into()));
         let mut sets: Vec<_> = bin.contents.iter().map(|&(item, _)| items[item].set).collect();
+        sets.extend(Some(expected).filter(|expected| offers.sets[*expected][bin.offer]));
         sets.sort_unstable();
         sets.dedup();
         let choice = Choice::new(offers, bin.offer, &sets, &load);

@@ -1,27 +1,17 @@
 //! Gives each pending pod a node that exists, or else the set of offers that its new node must come from.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
 use super::class::Kept;
+use super::quotas::{Quotas, Ticket};
 use super::search::{Scope, Search, Spot};
 use super::world::{Host, World};
 use crate::interner::Interner;
-use crate::offers::{Set, add};
+use crate::offers::add;
 use crate::pack::Item;
-use crate::topology::{Counts, Site};
-
-/// The terms on which a pod was sent to a new node. If the pools' limits then leave no room for it, the next
-/// attempt sends fewer on the same terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Ticket {
-    pub group: usize,
-    pub kept: Kept,
-    pub set: Option<Set>,
-}
-
-pub(super) type Quotas = FxHashMap<Ticket, u32>;
+use crate::topology::{Counts, Site, Term};
 
 /// Pods that must go to one new node together. Most often that is one pod alone.
 pub(super) struct Unit {
@@ -30,8 +20,8 @@ pub(super) struct Unit {
 }
 
 impl Unit {
-    pub(super) fn pods(&self) -> impl Iterator<Item = (usize, Ticket)> {
-        [self.first].into_iter().chain(self.others.iter().copied())
+    pub(super) fn into_pods(self) -> impl Iterator<Item = (usize, Ticket)> {
+        [self.first].into_iter().chain(self.others)
     }
 }
 
@@ -52,6 +42,10 @@ pub(super) struct Assignment<'a> {
     pub bundles: Vec<Bundle>,
     /// The bundles that have a pod of each attracting tally.
     pub bundles_with: FxHashMap<usize, Vec<usize>>,
+    /// The domains that some spread did not compare, each as its axis and its place in [`Axis::by_domain`].
+    ///
+    /// [`Axis::by_domain`]: crate::topology::Axis::by_domain
+    pub unexpected: BTreeSet<(usize, usize)>,
     quotas: Quotas,
 }
 
@@ -70,6 +64,7 @@ impl<'a> Assignment<'a> {
                 .collect(),
             bundles: Vec::new(),
             bundles_with: FxHashMap::default(),
+            unexpected: BTreeSet::new(),
             quotas,
         };
         state.keep_seats(world);
@@ -91,7 +86,7 @@ impl<'a> Assignment<'a> {
     }
 
     pub(super) fn has_quota(&self, ticket: Ticket) -> bool {
-        self.quotas.get(&ticket) != Some(&0)
+        self.quotas.allow(ticket)
     }
 
     fn keep_seats(&mut self, world: &mut World<'a>) {
@@ -149,11 +144,25 @@ impl<'a> Assignment<'a> {
         let mut kept = Some(all);
         while let Some(preferences) = kept {
             let search = Search::new(world, self, group, preferences, Scope::Anywhere);
+            self.note_unexpected(world, &search);
             self.fill(world, search);
             kept = self.waiting[group]
                 .front()
                 .filter(|_| all != 0)
                 .and_then(|&pod| self.relax(world, group, pod, all));
+        }
+    }
+
+    fn note_unexpected(&mut self, world: &World, search: &Search) {
+        for (term, compared) in search.level.terms.iter().zip(&search.domains) {
+            if let Term::Spread { tally, spread, .. } = *term
+                && let Some(axis) =
+                    world.topology.axis_of(tally).filter(|_| spread.required && !search.openings.is_empty())
+            {
+                let domains = world.topology.axes[axis].by_domain.iter().enumerate();
+                self.unexpected
+                    .extend(domains.filter(|(_, (it, _))| !compared.contains(it)).map(|(at, _)| (axis, at)));
+            }
         }
     }
 
@@ -193,7 +202,7 @@ impl<'a> Assignment<'a> {
             Spot::Bundle { opening, .. } | Spot::New { opening } => &mut search.openings[opening],
         };
         self.counts.record(&world.topology, presence, Site::New(&opening.cell));
-        self.quotas.entry(opening.ticket).and_modify(|left| *left -= 1);
+        self.quotas.spend(opening.ticket);
 
         let rules = &search.level.host;
         let unit = Unit { first: (pod, opening.ticket), others: Vec::new() };

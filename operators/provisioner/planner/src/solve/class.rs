@@ -74,6 +74,12 @@ impl<'a> Class<'a> {
         if !near.is_empty() {
             required.push(topology.near(pod, &near, daemons, offers));
         }
+        let sharers: Vec<_> = reach.shared.iter().map(|claim| topology.sharers(*claim, offers)).collect();
+        required.extend(sharers.iter().map(|&tally| Term::Near {
+            tallies: vec![tally],
+            itself: true,
+            daemons: Set::EMPTY,
+        }));
         // Each with its rank, in the order in which Karpenter is slowest to give them up, and its weight.
         let mut preferences = Vec::new();
         let mut taints = offers.pools.iter().flat_map(|pool| &pool.taints);
@@ -98,12 +104,14 @@ impl<'a> Class<'a> {
         }
         preferences.sort_by_key(|(rank, weight, _)| (*rank, Reverse(*weight)));
         let preferences = preferences.into_iter().map(|(.., it)| it).take(Kept::BITS as usize).collect();
-        let (cells, presence) = (Rc::default(), Presence::default());
+        let (cells, presence) = (Rc::default(), Presence { counted: sharers, ..Presence::default() });
         Self { pod, reach, set, cells, nodes: allowed, required, preferences, presence }
     }
 
     pub(super) fn finish(&mut self, topology: &mut Topology<'a>, offers: &mut Offers<'a>) {
-        self.presence = topology.presence(self.pod, &self.required);
+        let sharers =
+            std::mem::replace(&mut self.presence, topology.presence(self.pod, &self.required)).counted;
+        self.presence.counted.extend(sharers);
         let tallies = self.terms(Kept::MAX).flat_map(Term::tallies).chain(&self.presence.counted).copied();
         self.cells = topology.cells(self.set, tallies, offers);
     }

@@ -5,7 +5,7 @@ use super::search::{Scope, Search};
 use super::world::World;
 use crate::model::{NodeTerm, Operator, Requirement, Resources};
 use crate::offers::{Dimension, Offers, Set, charges, fits};
-use crate::{Reason, label};
+use crate::{Reason, SpreadProblem, label};
 
 /// Each with the number of its pool, nearest miss first.
 pub(super) fn refusals(world: &mut World, outcome: &Outcome, group: usize) -> Vec<(Option<usize>, Reason)> {
@@ -34,7 +34,10 @@ fn objection(world: &mut World, outcome: &Outcome, search: &mut Search, pool: us
     if offers.cheapest(set, &group.requests).is_none() {
         return Reason::SoldOut;
     }
-    if let Some(reason) = offers.unmet_min_values(pool, &[set], &group.requests) {
+    // If no type at all is within the limits, they are the reason.
+    let affordable = offers.sets.and(set, offers.launchable);
+    let choice = if offers.cheapest(affordable, &group.requests).is_some() { affordable } else { set };
+    if let Some(reason) = offers.unmet_min_values(pool, &[choice], &group.requests) {
         return reason;
     }
     let (mut between_pods, mut open) = (None, Set::EMPTY);
@@ -53,7 +56,7 @@ fn objection(world: &mut World, outcome: &Outcome, search: &mut Search, pool: us
             || {
                 // No limit here: the pod was held back with others that it must be spread with.
                 let key = group.pod.rules.spread.first().map_or(label::HOSTNAME, |spread| &spread.key);
-                Reason::Spread(key.to_owned())
+                Reason::Spread { key: key.to_owned(), problem: SpreadProblem::Limited }
             },
         ),
     }
@@ -68,9 +71,14 @@ fn suitable(world: &mut World, search: &Search, pool: usize) -> Result<Set, Reas
     if set == Set::EMPTY {
         return Err(offers.pools[pool].blocked.clone().map_or(Reason::NoInstanceTypes, Reason::PoolNotReady));
     }
-    let unmet = |offers: &mut Offers, (requirement, among): (Requirement, Set)| Reason::Requirement {
-        offered: offers.values(among, &requirement.key),
-        requirement,
+    let unmet = |offers: &mut Offers, (requirement, among): (Requirement, Set)| {
+        let (key, catalog) = (&requirement.key, &offers.pools[pool].catalog);
+        match offers.values(among, key) {
+            offered if offered.is_empty() && catalog.decides(key) && catalog.values(key).is_empty() => {
+                Reason::UnknownLabel(requirement.key)
+            }
+            offered => Reason::Requirement { offered, requirement },
+        }
     };
     set = meet(offers, set, &rules.node_selector).map_err(|(_, it)| unmet(offers, it))?;
     if let Some(terms) = &rules.node_terms {

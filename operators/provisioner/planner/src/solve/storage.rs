@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::catalog::EBS_DRIVER;
 use crate::model::{ClaimRef, NodeTerm, Pod, StorageClass, Volume, VolumeClaim};
 use crate::{Reason, Snapshot, VolumeProblem};
 
@@ -19,6 +20,8 @@ pub(super) struct Reach<'a> {
     pub terms: Vec<&'a [NodeTerm]>,
     /// The node that kube-scheduler has already chosen for a volume that is being made.
     pub node: Option<&'a str>,
+    /// The claims, by namespace and name, whose zonal volumes are yet to be made and that other pods mount too.
+    pub shared: Vec<(&'a str, &'a str)>,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +54,17 @@ impl<'a> Storage<'a> {
                 .copied(),
             taken: FxHashSet::default(),
         }
+    }
+
+    /// [`Self::mount`] for all pending pods.
+    pub(super) fn mount_all(&mut self, pods: &[&'a Pod]) -> Vec<Mounts<'a>> {
+        let mut all: Vec<_> = pods.iter().map(|pod| self.mount(pod)).collect();
+        let mut users = FxHashMap::default();
+        all.iter()
+            .flat_map(|mounts| &mounts.reach.shared)
+            .for_each(|claim| *users.entry(*claim).or_insert(0) += 1);
+        all.iter_mut().for_each(|mounts| mounts.reach.shared.retain(|claim| users[claim] > 1));
+        all
     }
 
     /// Call it once for each pod, bound pods first: the first to mount a `ReadWriteOncePod` claim has it.
@@ -90,6 +104,8 @@ impl<'a> Storage<'a> {
                 let class = self.provisioning_class(class)?;
                 mounts.reach.node =
                     mounts.reach.node.or(claim.and_then(|claim| claim.selected_node.as_deref()));
+                let zonal = class.driver.as_deref() == Some(EBS_DRIVER) || !class.nodes.is_empty();
+                mounts.reach.shared.extend(zonal.then_some((namespace, name)));
                 (&class.driver, VolumeId::Claim(namespace, name), &class.nodes)
             }
         };

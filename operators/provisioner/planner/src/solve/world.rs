@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::class::{Class, Kept, Level};
 use super::cluster::Cluster;
 use super::demand::Demand;
+use super::lures::Lures;
 use super::storage::{Mounts, VolumeId};
 use crate::Snapshot;
 use crate::offers::{Allowance, Amounts, Dimension, Mentions, Offers, add};
@@ -34,6 +35,7 @@ pub(super) struct World<'a> {
     pub daemons: Vec<Presence>,
     /// The tallies by node that some pod must be near.
     pub attractors: FxHashSet<usize>,
+    pub lures: Lures,
     /// The groups, in the order in which they choose.
     pub order: Vec<usize>,
     pub allowance: Allowance,
@@ -97,7 +99,7 @@ impl<'a> World<'a> {
         let attractors =
             near.flat_map(Term::tallies).copied().filter(|&it| topology.axis_of(it).is_none()).collect();
         let order = order(demand, &classes, &offers);
-        let levels = FxHashMap::default();
+        let (lures, levels) = (Lures::new(demand, &classes, &topology, &mut offers), FxHashMap::default());
         Self {
             cluster,
             demand,
@@ -107,6 +109,7 @@ impl<'a> World<'a> {
             classes,
             daemons,
             attractors,
+            lures,
             order,
             allowance,
             hosts,

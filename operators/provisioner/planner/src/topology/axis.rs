@@ -68,6 +68,8 @@ pub(crate) struct Axis<'a> {
     pub by_node: Vec<Option<u32>>,
     /// The distinct domains of `by_node`.
     pub present: Vec<u32>,
+    /// The other domains that the plan is known to open.
+    pub expected: Vec<u32>,
     /// The offers that count, by domain.
     pub by_domain: Vec<(u32, Set)>,
 }
@@ -98,7 +100,7 @@ impl<'a> Axis<'a> {
         }
         let by_domain =
             by_domain.into_iter().map(|(domain, members)| (domain, offers.sets.of(members))).collect();
-        Self { key, by_node, present, by_domain }
+        Self { key, by_node, present, expected: Vec::new(), by_domain }
     }
 }
 

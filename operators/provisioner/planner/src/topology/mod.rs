@@ -29,6 +29,11 @@ enum Tally<'a> {
         axis: Option<usize>,
         for_spread: bool,
     },
+    /// The pods that mount one claim, by namespace and name, in each zone.
+    Claim {
+        claim: (&'a str, &'a str),
+        axis: Option<usize>,
+    },
     Port {
         port: u16,
         protocol: &'a str,
@@ -134,6 +139,12 @@ impl<'a> Topology<'a> {
         Term::Near { tallies, itself: self.subjects.contains(subject, pod), daemons }
     }
 
+    /// The tally of the pods that share a claim whose volume will be made in the zone of the first of them.
+    pub(crate) fn sharers(&mut self, claim: (&'a str, &'a str), offers: &mut Offers<'a>) -> usize {
+        let axis = self.axis(label::ZONE, None, offers);
+        self.tally(Tally::Claim { claim, axis })
+    }
+
     pub(crate) fn spread(&mut self, pod: &'a Pod, spread: &'a Spread, offers: &mut Offers<'a>) -> Term<'a> {
         let (subject, nodes) =
             (self.subjects.intern(vec![&spread.peers]), Eligibility::new(&pod.rules, spread));
@@ -179,7 +190,7 @@ impl<'a> Topology<'a> {
     /// `None` for a tally by node.
     pub(crate) fn axis_of(&self, tally: usize) -> Option<usize> {
         match self.tallies[tally] {
-            Tally::Pods { axis, .. } => axis,
+            Tally::Pods { axis, .. } | Tally::Claim { axis, .. } => axis,
             Tally::Port { .. } => None,
         }
     }
@@ -238,6 +249,7 @@ impl<'a> Topology<'a> {
         if id == known {
             match self.tallies[id] {
                 Tally::Pods { subject, .. } => self.by_subject.entry(subject).or_default().push(id),
+                Tally::Claim { .. } => {}
                 Tally::Port { port, protocol, .. } => {
                     self.by_port.entry((port, protocol)).or_default().push(id)
                 }
@@ -248,6 +260,10 @@ impl<'a> Topology<'a> {
 }
 
 impl Term<'_> {
+    pub(crate) fn is_spread_by_domain(&self, topology: &Topology) -> bool {
+        matches!(*self, Self::Spread { tally, .. } if topology.axis_of(tally).is_some())
+    }
+
     pub(crate) fn tallies(&self) -> &[usize] {
         match self {
             Self::Near { tallies, .. } => tallies,

@@ -148,7 +148,7 @@ async fn settle(rig: &Rig, cases: &[Case]) -> Result<Vec<String>> {
         let used: Vec<_> =
             pods.iter().filter(|pod| pod.labels().contains_key("app")).filter_map(node_of).collect();
         let own: Vec<_> = nodes.iter().filter(|node| node.labels().get("case") == Some(&case.name)).collect();
-        let empty = own.iter().filter(|node| !used.contains(&&*node.name_any()));
+        let (empty, before) = (own.iter().filter(|node| !used.contains(&&*node.name_any())), faults.len());
         faults.extend(empty.map(|node| format!("{} was launched in vain", node.name_any())));
 
         let price = |node: &&Node| {
@@ -170,6 +170,25 @@ async fn settle(rig: &Rig, cases: &[Case]) -> Result<Vec<String>> {
         println!("{summary}");
         if used.len() < placeable || (case.is_plain && paid > planned * 1.05) {
             faults.push(summary);
+        }
+        for node in own.iter().filter(|_| faults.len() > before) {
+            let claim = rig.claims.get(&node.name_any()).await?;
+            let got: Vec<_> = pods
+                .iter()
+                .filter(|pod| node_of(pod) == Some(&node.name_any()))
+                .map(|pod| pod.name_any())
+                .collect();
+            let (created, planned) =
+                (claim.creation_timestamp().unwrap().0, &claim.annotations()["seaworthy.dev/planned-pods"]);
+            println!(
+                "  {} ({}, {}, {created}) was for {planned} and got {got:?}",
+                node.name_any(),
+                node.labels()[TYPE],
+                node.labels()[ZONE]
+            );
+        }
+        if faults.len() > before {
+            println!("  {}", case.text());
         }
     }
     Ok(faults)

@@ -76,3 +76,21 @@ async fn a_limit_is_never_overrun_and_raising_it_frees_the_rest() -> Result {
     rig.running("app=web", 3).await?;
     rig.assert_settles().await
 }
+
+#[tokio::test]
+async fn pods_beyond_a_nodes_attach_limit_are_moved() -> Result {
+    let rig = Rig::start().await?;
+    rig.apply(&include_str!("../../fixtures/volumes.yaml").replace("replicas: 155", "replicas: 27")).await?;
+    let held =
+        |nodes: &[Node]| nodes.iter().any(|node| node.labels().contains_key("karpenter.sh/registered"));
+    let nodes = rig.wait_for_list(&rig.all::<Node>(), POOL, "a registered node", held).await?;
+    let node = nodes.iter().find(|node| held(std::slice::from_ref(node))).unwrap().name_any();
+    // With the cordon lifted before the limit of 24 is known, the scheduler gives the node every pod.
+    let uncordon = seaworthy::kube::api::Patch::Merge(json!({"spec": {"unschedulable": null}}));
+    rig.all::<Node>().patch(&node, &Default::default(), &uncordon).await?;
+
+    rig.warning("worker", "OverAttachLimit").await?;
+    let nodes = rig.running("app=worker", 27).await?;
+    assert!(tally(nodes.values(), "kubernetes.io/hostname").iter().all(|(_, pods)| *pods <= 24));
+    Ok(())
+}

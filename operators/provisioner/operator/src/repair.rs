@@ -1,0 +1,85 @@
+//! Evicts pods that can never start, because their node has more volumes than it can attach.
+//!
+//! The hold on new nodes prevents that. It can still happen if someone lifts the cordon early, or a limit shrinks.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use seaworthy::k8s_openapi::api::core::v1 as core;
+use seaworthy::kube::api::{Api, DeleteParams, EvictParams, Preconditions};
+use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker, kube};
+use seaworthy_planner::model::{CsiNode, Pod, StorageClass, Volume, VolumeClaim};
+use seaworthy_planner::{Snapshot, label};
+
+use crate::views::{MOUNTING, Machine, Seen, inner, subject};
+
+/// How long a pod must have been waiting for its volumes. By then, those that got a slot have started.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) fn task() -> Task {
+    Task::new("repair", Repair::default())
+        .uses(Access::watch::<Seen<Pod>>().subresource("eviction", "create"))
+        .watches::<Machine>()
+        .watches::<Seen<CsiNode>>()
+        .watches::<Seen<VolumeClaim>>()
+        .watches::<Seen<Volume>>()
+        .watches::<Seen<StorageClass>>()
+}
+
+/// When each pod that waits for its volumes is next looked at, by UID.
+#[derive(Default)]
+struct Repair(HashMap<String, Instant>);
+
+impl Worker for Repair {
+    async fn work(&mut self, cluster: &Cluster) -> Result<Rerun> {
+        let (now, known) = (Instant::now(), std::mem::take(&mut self.0));
+        let due = |pod: &Pod| (pod.uid.clone(), known.get(&pod.uid).copied().unwrap_or(now + PATIENCE));
+        self.0 = inner(&cluster.find(MOUNTING)?).into_iter().map(due).collect();
+        if self.0.values().any(|due| *due <= now) {
+            let (pods, csi_nodes) = (cluster.list()?, cluster.list()?);
+            let (claims, volumes, classes) = (cluster.list()?, cluster.list()?, cluster.list()?);
+            let mut snapshot = Snapshot::default();
+            (snapshot.pods, snapshot.csi_nodes) = (inner(&pods), inner(&csi_nodes));
+            (snapshot.volume_claims, snapshot.volumes) = (inner(&claims), inner(&volumes));
+            snapshot.storage_classes = inner(&classes);
+            for pod in seaworthy_planner::surplus_pods(&snapshot) {
+                if self.0.get(&pod.uid).is_some_and(|due| *due <= now) {
+                    evict(pod, cluster).await?;
+                }
+            }
+            self.0.values_mut().filter(|due| **due <= now).for_each(|due| *due = now + PATIENCE);
+        }
+        Ok(self
+            .0
+            .values()
+            .min()
+            .map_or(Rerun::OnChange, |due| Rerun::Within((*due - now).max(PATIENCE / 10))))
+    }
+}
+
+/// Only on a pool's node, and only a pod that its controller will replace.
+async fn evict(pod: &Pod, cluster: &Cluster) -> Result {
+    let machine = pod.node.as_ref().map(|node| cluster.get::<Machine>(node)).transpose()?.flatten();
+    let Some(machine) = machine.filter(|it| it.node.labels.contains_key(label::NODE_POOL)) else {
+        return Ok(());
+    };
+    let note = format!("Node {} has more volumes than it can attach", machine.node.name);
+    if pod.owner.as_ref().is_none_or(|owner| owner.kind == "DaemonSet") {
+        cluster.warn_about(subject(pod), "OverAttachLimit", format!("{note}, so {} cannot start", pod.name));
+        return Ok(());
+    }
+    let this_pod = DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+    let eviction = EvictParams { delete_options: Some(this_pod), ..EvictParams::default() };
+    match Api::<core::Pod>::namespaced(cluster.client(), &pod.namespace).evict(&pod.name, &eviction).await {
+        Ok(_) => cluster.warn_about(
+            subject(pod),
+            "OverAttachLimit",
+            format!("{note}; pods that could not start were evicted"),
+        ),
+        // It has gone, or has started and is now under a disruption budget.
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409 | 429) => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
