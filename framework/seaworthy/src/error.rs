@@ -86,6 +86,13 @@ impl Error {
         }
     }
 
+    /// The paths of the fields that the API server found invalid, such as `spec.ports[1].name`.
+    pub(crate) fn invalid_fields(&self) -> Vec<&str> {
+        let Self::Request { error, .. } = self else { return Vec::new() };
+        let kube::Error::Api(status) = &**error else { return Vec::new() };
+        status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.as_str()).collect()
+    }
+
     pub(crate) fn run(step: impl Into<String>, problem: &dyn std::error::Error) -> Self {
         Self::Run { step: step.into(), problem: text::chain(problem) }
     }

@@ -8,6 +8,7 @@ use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::reclaim::reclaim;
 use super::stamp::Desired;
 use super::{NOT_OURS, Stamp, fields, finalizer};
 use crate::access::Role;
@@ -32,7 +33,7 @@ impl Context {
     ///
     /// - Its name defaults to the owner's. Its namespace defaults to the owner's, or else the operator's.
     /// - Every field that it sets is ours, and is forced back when somebody changes it. Other fields are left
-    ///   alone: to leave `replicas` to an autoscaler, omit it.
+    ///   alone, unless they make ours invalid: to leave `replicas` to an autoscaler, omit it.
     /// - Nothing is sent when nothing would change.
     /// - An object of that name that is not ours is never touched: the pass stops, and status names it.
     /// - With `metadata.resourceVersion` set, a write happens only at that version; else the pass runs again.
@@ -113,6 +114,14 @@ impl Context {
             Err(error) if error.code() == Some(422) && error.to_string().contains("metadata.uid") => {
                 Err(changed(kind, &desired.key))
             }
+            // This very object was accepted before, so what is invalid now is somebody else's doing.
+            Err(error) if error.code() == Some(422) && stamp_of(desired, &entry).is_some() => {
+                if reclaim(&self.cluster.hub, kind, &desired.key, &error).await? {
+                    Ok(self.send(cache, desired, &conditions).await?)
+                } else {
+                    Err(error.into())
+                }
+            }
             other => Ok(other?),
         }
     }
@@ -138,11 +147,7 @@ impl Context {
     }
 
     fn is_current(&self, cache: &Cache, desired: &Desired, entry: &Entry) -> bool {
-        let Some(stamp) =
-            entry.stamp.as_deref().filter(|stamp| stamp.applied.as_ref() == Some(&desired.digest))
-        else {
-            return false;
-        };
+        let Some(stamp) = stamp_of(desired, entry) else { return false };
         let (Some(fields), Some(now)) = (&stamp.fields, accepted(desired, stamp)) else { return false };
         let (mut memory, id) = (self.memory.lock(), (cache.kind.clone(), desired.key.clone()));
         // The server's own answer to this very object is exact. The walk is for what an earlier run applied.
@@ -185,6 +190,11 @@ impl Context {
             remedy: format!("owns::<{}>()", kind.api.kind),
         })
     }
+}
+
+/// The child's stamp, if `desired` is what was last applied.
+fn stamp_of<'a>(desired: &Desired, entry: &'a Entry) -> Option<&'a Stamp> {
+    entry.stamp.as_deref().filter(|stamp| stamp.applied.as_ref() == Some(&desired.digest))
 }
 
 fn accepted(desired: &Desired, stamp: &Stamp) -> Option<Accepted> {

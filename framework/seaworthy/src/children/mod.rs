@@ -3,6 +3,7 @@
 mod apply;
 mod fields;
 mod prune;
+mod reclaim;
 mod stamp;
 
 pub(crate) use self::apply::Accepted;

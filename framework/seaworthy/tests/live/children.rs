@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
 use kube::ResourceExt;
 use seaworthy_testkit::{Fault, Target};
 use serde_json::json;
@@ -89,6 +89,37 @@ fn our_fields_are_forced_back_and_others_are_left() {
 
         rig.here::<ConfigMap>().delete("child", &Default::default()).await?;
         rig.expect_value("child", "ours").await
+    });
+}
+
+#[test]
+fn drift_that_cannot_be_merged_with_our_fields_is_taken_out() {
+    run("unmergeable", async |rig| {
+        let ports = |port: u16| json!([{"name": "http", "port": port}]);
+        let container = |probe| json!([{"name": "web", "image": "web:1", "readinessProbe": probe}]);
+        let mut server = deployment("web:1", 1);
+        server["spec"]["template"]["spec"]["containers"] = container(json!({"httpGet": {"port": 8080}}));
+        let service = json!({"kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": ports(8080)}});
+        rig.start().await?;
+        rig.put("a", [Step::Apply(server), Step::Apply(service)]).await?;
+        rig.expect_reconciled("a").await;
+
+        let drift = json!({"spec": {"ports": ports(9999), "sessionAffinity": "ClientIP"}});
+        rig.patch::<Service>("web", drift).await?;
+        let has_our_port = |it: &Service| json!(it)["spec"]["ports"][0]["port"] == 8080;
+        let spec = rig.wait_for(&rig.here(), "web", "to have our port", has_our_port).await?.spec.unwrap();
+        assert_eq!((spec.ports.unwrap().len(), spec.session_affinity.unwrap().as_str()), (1, "ClientIP"));
+
+        let pod =
+            json!({"containers": container(json!({"tcpSocket": {"port": 8080}})), "hostname": "theirs"});
+        rig.patch::<Deployment>("web", json!({"spec": {"template": {"spec": pod}}})).await?;
+        let pod = |it: &Deployment| json!(it)["spec"]["template"]["spec"].take();
+        let has_our_probe =
+            |it: &Deployment| pod(it)["containers"][0]["readinessProbe"]["httpGet"].is_object();
+        let server = rig.wait_for(&rig.here(), "web", "to have our probe", has_our_probe).await?;
+        assert_eq!(pod(&server)["hostname"], "theirs");
+        rig.expect_reconciled("a").await;
+        Ok(())
     });
 }
 
