@@ -20,7 +20,7 @@ impl Webhook {
     /// The daemon that serves this webhook, on `POD_IP` or else on loopback.
     ///
     /// `setup` is called once, when the daemon's caches are full, and returns the handler. Declare what the
-    /// handler reads on the daemon. It must not block: it answers from caches. The process is unready until
+    /// handler reads on the daemon. Each call has its own thread, and answers from caches. The process is unready until
     /// it has a certificate, which it reads through the API, so the pod mounts nothing.
     pub fn server<H>(self, setup: impl FnOnce(Cluster) -> H + Send + 'static) -> Daemon
     where
@@ -31,7 +31,7 @@ impl Webhook {
             let serving = Arc::new(Serving::default());
             let server = Server::new(
                 Arc::clone(&serving).tls_config()?,
-                Box::new(setup(cluster.clone())),
+                Arc::new(setup(cluster.clone())),
                 Limits::default(),
             );
             let listener = listen(self.port).await?;

@@ -1,14 +1,17 @@
 //! One HTTP request: reads a bounded body, calls the handler, and answers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Response, StatusCode};
+use tokio::sync::SemaphorePermit;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::Server;
+use super::{Handler, Server};
 use crate::{Denial, Request};
 
 /// A body of up to this size is read even while large ones fill the shared buffer.
@@ -39,16 +42,24 @@ async fn review(server: &Server, request: hyper::Request<Incoming>) -> Result<St
         return Err((StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview".to_owned()));
     }
     let step = server.limits.step;
-    let body = timeout(step, read(server, request.into_body())).await.map_err(|_| {
+    let (body, _reserved) = timeout(step, read(server, request.into_body())).await.map_err(|_| {
         (StatusCode::REQUEST_TIMEOUT, format!("the request's body took more than {step:?}"))
     })??;
-    let request = Request::from_review(&body).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
-    let verdict = catch_unwind(AssertUnwindSafe(|| (server.handler)(&request)))
+    // A huge object takes a while, during which the runtime's threads must go on serving others.
+    let handler = Arc::clone(&server.handler);
+    (spawn_blocking(move || judge(&handler, &body)).await)
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+}
+
+fn judge(handler: &Handler, body: &[u8]) -> Result<String, Refusal> {
+    let request = Request::from_review(body).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
+    let verdict = catch_unwind(AssertUnwindSafe(|| handler(&request)))
         .unwrap_or_else(|_| Err(Denial::with_code(500, "the webhook panicked on this request; see its log")));
     Ok(request.answer(verdict).to_string())
 }
 
-async fn read(server: &Server, mut body: Incoming) -> Result<Vec<u8>, Refusal> {
+/// The body, and its share of the buffer for large ones.
+async fn read(server: &Server, mut body: Incoming) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
     let limit = server.limits.body_bytes;
     let too_large =
         || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
@@ -72,5 +83,5 @@ async fn read(server: &Server, mut body: Incoming) -> Result<Vec<u8>, Refusal> {
             reserved.merge(reserve(data.len())?);
         }
     }
-    Ok(bytes)
+    Ok((bytes, reserved))
 }

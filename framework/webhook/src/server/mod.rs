@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Admission, Denial, Request};
 
-pub(crate) type Handler = Box<dyn Fn(&Request) -> Result<Admission, Denial> + Send + Sync>;
+pub(crate) type Handler = Arc<dyn Fn(&Request) -> Result<Admission, Denial> + Send + Sync>;
 
 /// What one client, or all of them together, may take.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! The server over real TLS on loopback, with clients that misbehave.
 
 use std::net::SocketAddr;
+use std::sync::Barrier;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -28,10 +29,18 @@ struct Fixture {
     task: JoinHandle<()>,
 }
 
+/// A busy handler waits here twice: to say that it has begun, and to be let go.
+static BUSY: Barrier = Barrier::new(2);
+
 fn handler(request: &Request) -> Result<Admission, Denial> {
     match request.object::<String>()?.as_str() {
         "deny" => Err(Denial::new("not\ntoday")),
         "panic" => panic!("a bug in the handler"),
+        "busy" => {
+            BUSY.wait();
+            BUSY.wait();
+            Ok(Admission::default())
+        }
         "patch" => {
             let patch = serde_json::from_value(json!([{"op": "remove", "path": "/a"}])).unwrap();
             Ok(Admission::patched(patch).with_warnings(vec!["w\n".repeat(200); 20]))
@@ -81,7 +90,7 @@ impl Fixture {
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
-        let server = Server::new(serving.tls_config().unwrap(), Box::new(handler), limits);
+        let server = Server::new(serving.tls_config().unwrap(), Arc::new(handler), limits);
         let task = tokio::spawn(server.serve(listener, stop.clone().cancelled_owned()));
         Self { address, client, stop, task }
     }
@@ -166,6 +175,18 @@ async fn slow_requests_are_refused_but_an_idle_connection_is_kept() {
         async { assert_eq!(timeout(DEADLINE, silent.read(&mut [0])).await.unwrap().unwrap(), 0) },
     );
     assert!(send(&mut idle, &review("a")).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn a_busy_handler_holds_up_no_other_request() {
+    let server = Fixture::start(patient()).await;
+    let meet = || tokio::task::spawn_blocking(|| BUSY.wait());
+    let (busy, ()) = tokio::join!(server.response("busy"), async {
+        meet().await.unwrap();
+        assert_eq!(server.response("fine").await["allowed"], true);
+        meet().await.unwrap();
+    });
+    assert_eq!(busy["allowed"], true);
 }
 
 #[tokio::test]
