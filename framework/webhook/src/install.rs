@@ -8,7 +8,8 @@ use seaworthy::k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration as Mutating, ValidatingWebhookConfiguration as Validating,
 };
 use seaworthy::k8s_openapi::api::core::v1::{Secret, Service};
-use seaworthy::kube::api::ObjectMeta;
+use seaworthy::kube::ResourceExt;
+use seaworthy::kube::api::{ObjectMeta, Patch};
 use seaworthy::{Context, Controller, Result, Scope, Stop};
 use serde::Deserialize;
 use serde_json::{Value, from_value, json};
@@ -18,6 +19,8 @@ use crate::certificate::Rotation;
 
 /// An API server learns of a registration from a watch, and nothing tells when it has.
 const PROPAGATION: Duration = Duration::from_secs(2);
+/// On the Service: the UID of the Secret that the operator made. It outlasts the Secret's own marks.
+const SECRET_UID: &str = "seaworthy.dev/secret-uid";
 
 /// Who provides a webhook's certificate, and tells the API server to trust it.
 #[derive(Clone, Debug)]
@@ -77,6 +80,8 @@ struct Registered {
     uid: String,
     bundle: Vec<u8>,
     is_active: bool,
+    /// Entries of a strategic patch that take out what others have added and an apply would leave.
+    removals: Vec<Value>,
 }
 
 impl Webhook {
@@ -101,15 +106,19 @@ impl Webhook {
     /// objects slip past the webhook nor hold up the certificate that its pods are waiting for.
     pub async fn provision(&self, cx: &mut Context, Certificates(source): &Certificates) -> Result<Endpoint> {
         let registered = self.registered(cx)?;
-        let bundle = match source {
+        let issued = match source {
             Source::Operator(lifetime) => Some(self.rotate(cx, registered.as_ref(), *lifetime).await?),
             _ => {
                 self.discard_issued(cx).await?;
                 None
             }
         };
-        let request = ("service.beta.openshift.io/serving-cert-secret-name", self.secret.as_str());
-        let metadata = self.metadata(&self.service, matches!(source, Source::OpenShift).then_some(request));
+        let (bundle, secret_uid) = issued.unzip();
+        let annotation = match source {
+            Source::OpenShift => Some(("service.beta.openshift.io/serving-cert-secret-name", &*self.secret)),
+            _ => secret_uid.as_deref().map(|uid| (SECRET_UID, uid)),
+        };
+        let metadata = self.metadata(&self.service, annotation);
         let mut service: Service = from_value(json!({"metadata": metadata, "spec": self.service_spec()}))?;
         service.metadata.namespace = Some(cx.namespace().to_owned());
         cx.apply(service).await?;
@@ -122,6 +131,7 @@ impl Webhook {
             if !endpoint.is_trusted() {
                 endpoint.apply(cx).await?;
             }
+            endpoint.remove_additions(cx).await?;
         }
         Ok(endpoint)
     }
@@ -138,32 +148,50 @@ impl Webhook {
         Ok(())
     }
 
+    /// Returns the bundle, and the UID of the Secret.
     async fn rotate(
         &self,
         cx: &mut Context,
         registered: Option<&Registered>,
         lifetime: Duration,
-    ) -> Result<ByteString> {
-        let stored = cx.get::<Secret>((cx.namespace(), &self.secret))?.unwrap_or_default();
+    ) -> Result<(ByteString, String)> {
+        let stored = cx.get::<Secret>((cx.namespace(), &self.secret))?;
+        if stored.is_none() {
+            self.discard_unmarked(cx).await?;
+        }
+        let mut stored = stored.unwrap_or_default();
         let (now, trusted) = (Timestamp::now(), registered.map(|registered| &registered.bundle[..]));
         let data = stored.data.clone().unwrap_or_default();
         let rotation = Rotation::advance(&data, trusted, &self.host(cx.namespace()), lifetime, now)?;
+        if stored.immutable == Some(true) && rotation.data() != data {
+            self.discard_issued(cx).await?;
+            stored = Default::default();
+        }
         let metadata = ObjectMeta {
             namespace: Some(cx.namespace().to_owned()),
             // Two operators at once then agree on one certificate.
             resource_version: stored.metadata.resource_version.clone(),
             ..from_value(self.metadata(&self.secret, None))?
         };
-        cx.apply(Secret { metadata, data: Some(rotation.data()), ..Secret::default() }).await?;
+        let secret = cx.apply(Secret { metadata, data: Some(rotation.data()), ..Secret::default() }).await?;
         cx.requeue_after(rotation.next_step().duration_since(now).try_into().unwrap_or_default());
-        Ok(rotation.bundle())
+        Ok((rotation.bundle(), secret.uid().unwrap_or_default()))
     }
 
-    /// Makes way for an outside Secret. Pruning would wait for the gate, which may be waiting for that Secret.
+    /// Makes way for another Secret. Pruning would wait for the gate, which may be waiting for that Secret.
     async fn discard_issued(&self, cx: &mut Context) -> Result {
         let key = (cx.namespace(), self.secret.as_str());
         if let Some(uid) = cx.get::<Secret>(key)?.and_then(|issued| issued.metadata.uid.clone()) {
             cx.delete::<Secret>(key, &uid).await?;
+        }
+        Ok(())
+    }
+
+    /// `kubectl replace` strips a Secret of all that shows it to be ours, except its UID.
+    async fn discard_unmarked(&self, cx: &mut Context) -> Result {
+        let service = cx.get::<Service>((cx.namespace(), &self.service))?;
+        if let Some(uid) = service.as_ref().and_then(|service| service.annotations().get(SECRET_UID)) {
+            cx.delete::<Secret>((cx.namespace(), &self.secret), uid).await?;
         }
         Ok(())
     }
@@ -175,11 +203,17 @@ impl Webhook {
             json!(cx.get::<Validating>(&self.name)?)
         };
         let Some(uid) = found["metadata"]["uid"].as_str() else { return Ok(None) };
-        let hook = found["webhooks"].as_array().into_iter().flatten().find(|hook| hook["name"] == self.name);
-        let hook = hook.unwrap_or(&Value::Null);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            found["webhooks"].as_array().into_iter().flatten().partition(|hook| hook["name"] == self.name);
+        let hook = ours.first().copied().unwrap_or(&Value::Null);
+        let mut removals =
+            Vec::from_iter(others.iter().map(|other| json!({"name": other["name"], "$patch": "delete"})));
+        if hook["matchConditions"].is_array() {
+            removals.push(json!({"name": self.name, "matchConditions": null}));
+        }
         let bundle =
             Option::<ByteString>::deserialize(&hook["clientConfig"]["caBundle"])?.unwrap_or_default().0;
-        Ok(Some(Registered { uid: uid.to_owned(), bundle, is_active: hook["rules"].is_array() }))
+        Ok(Some(Registered { uid: uid.to_owned(), bundle, is_active: hook["rules"].is_array(), removals }))
     }
 }
 
@@ -205,6 +239,20 @@ impl Endpoint {
     fn is_trusted(&self) -> bool {
         self.bundle.is_some()
             || self.registered.as_ref().is_some_and(|registered| !registered.bundle.is_empty())
+    }
+
+    /// A match condition lets objects slip past, and a second hook has a bundle that nobody renews.
+    async fn remove_additions(&self, cx: &Context) -> Result {
+        let Some(registered) = self.registered.as_ref().filter(|it| !it.removals.is_empty()) else {
+            return Ok(());
+        };
+        let patch = Patch::Strategic(json!({"webhooks": registered.removals}));
+        if self.webhook.mutates {
+            cx.patch::<Mutating>(&self.webhook.name, patch).await?;
+        } else {
+            cx.patch::<Validating>(&self.webhook.name, patch).await?;
+        }
+        Ok(())
     }
 
     async fn apply(&self, cx: &mut Context) -> Result {

@@ -49,7 +49,8 @@ pub(crate) fn deployment(settings: &DeploymentOverrides, mut pod: PodSpec) -> Re
     let https =
         ContainerPort { name: Some("https".to_owned()), container_port: PORT.into(), ..Default::default() };
     pod.containers[0].ports.get_or_insert_default().push(https);
-    pod.node_selector = settings.node_selector.clone().filter(|selector| !selector.is_empty());
+    // An empty selector is applied too, so that one added to the Deployment counts as drift.
+    pod.node_selector = Some(settings.node_selector.clone().unwrap_or_default());
     pod.tolerations =
         settings.tolerations.clone().filter(|list| !list.is_empty()).or_else(default_tolerations);
     let deployment = from_value(json!({

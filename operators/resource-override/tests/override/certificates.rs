@@ -58,17 +58,23 @@ async fn rotation_and_healing_refuse_no_pod() -> Result {
     reconnect().await?;
     traffic.assert_unharmed_by(&site, "a deleted Secret").await?;
 
-    for (count, what, data) in
-        [(3, "a corrupt Secret", json!({"tls.key": "garbage"})), (4, "an expired Secret", issue(2001)?.1)]
-    {
-        secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(json!({"stringData": data}))).await?;
+    let garbage = json!({"tls.key": "garbage"});
+    // What `kubectl replace` leaves: the same object, with no sign of whose it is.
+    let unmarked =
+        json!({"labels": null, "annotations": null, "ownerReferences": null, "managedFields": [{}]});
+    for (count, what, patch) in [
+        (3, "a corrupt Secret", json!({"stringData": garbage})),
+        (4, "an expired, immutable Secret", json!({"stringData": issue(2001)?.1, "immutable": true})),
+        (5, "a replaced Secret", json!({"stringData": garbage, "metadata": unmarked})),
+    ] {
+        secrets.patch(SECRET, &PatchParams::default(), &Patch::Merge(patch)).await?;
         loaded(&site, &replicas, count).await?;
         reconnect().await?;
         traffic.assert_unharmed_by(&site, what).await?;
     }
 
     site.change(json!({"servingCertificate": {"lifetimeSeconds": 30}})).await?;
-    loaded(&site, &replicas, 5).await?;
+    loaded(&site, &replicas, 6).await?;
     site.change(json!({"servingCertificate": null})).await?;
     reconnect().await?;
     traffic.assert_unharmed_by(&site, "a renewal of the certificate and the CA").await

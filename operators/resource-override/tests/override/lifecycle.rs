@@ -30,6 +30,27 @@ async fn it_repairs_drift_and_recovers_from_losing_every_replica() -> Result {
     site.registrations().patch(REGISTRATION, &params, &Patch::Strategic(lenient)).await?;
     let fails_closed = |it: &_| json!(it)["webhooks"][0]["failurePolicy"] == "Fail";
     site.wait_for(&site.registrations(), REGISTRATION, "to fail closed", fails_closed).await?;
+    let budgets = site.api::<PodDisruptionBudget>(HOME);
+    site.wait_for(&budgets, OPERAND, "to exist", |_| true).await?;
+    let blocking = json!({"spec": {"maxUnavailable": null, "minAvailable": 2}});
+    budgets.patch(OPERAND, &params, &Patch::Merge(blocking)).await?;
+    site.wait_for(&budgets, OPERAND, "to let one go", |it| json!(it)["spec"]["maxUnavailable"] == 1).await?;
+    let unplaceable = json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "node"}}}}});
+    deployments.patch(OPERAND, &params, &Patch::Merge(unplaceable)).await?;
+    let runs_anywhere = |it: &Deployment| json!(it)["spec"]["template"]["spec"]["nodeSelector"].is_null();
+    site.wait_for(&deployments, OPERAND, "to lose the selector", runs_anywhere).await?;
+    let never = json!({"name": REGISTRATION, "matchConditions": [{"name": "never", "expression": "false"}]});
+    let mut renamed = json!(site.registrations().get(REGISTRATION).await?)["webhooks"][0].take();
+    renamed["name"] = "a.stale.copy".into();
+    for addition in [never, renamed] {
+        let patch = Patch::Strategic(json!({"webhooks": [addition]}));
+        site.registrations().patch(REGISTRATION, &params, &patch).await?;
+        let is_plain = |it: &_| {
+            let hooks = &json!(it)["webhooks"];
+            hooks[0]["name"] == REGISTRATION && hooks[0]["matchConditions"].is_null() && hooks[1].is_null()
+        };
+        site.wait_for(&site.registrations(), REGISTRATION, "to lose the addition", is_plain).await?;
+    }
     site.registrations().delete(REGISTRATION, &DeleteParams::default()).await?;
     site.wait_for(&site.registrations(), REGISTRATION, "to be back", fails_closed).await?;
     site.settled(2).await?;
