@@ -38,6 +38,7 @@ pub enum Class {
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
     pub(super) pod: &'a Pod,
+    pub(super) namespace: Option<&'a str>,
     pub(super) class: Class,
     revision: Option<&'a str>,
     /// Of the target revision.
@@ -150,6 +151,7 @@ impl<'a> Census<'a> {
             let (revision, newest) = spec.map_or((None, true), |spec| lineage(spec, pod, revisions, target));
             Member {
                 pod,
+                namespace: workload.namespace(),
                 class,
                 revision,
                 newest,

@@ -42,8 +42,10 @@ pub(super) fn update_pending(outdated: &[&Member]) -> String {
 pub(super) fn failing(pods: &[&Member]) -> String {
     let (cause, name) = pods.first().map_or(("", ""), |pod| (pod.cause(), pod.name()));
     let command = if cause.contains(" code ") { "logs --all-containers" } else { "describe pod" };
+    let namespace = pods.first().and_then(|pod| pod.namespace);
+    let place = namespace.map(|name| format!("-n {} ", bounded(name, NAME_LIMIT))).unwrap_or_default();
     format!(
-        "{} See `kubectl {command} {}`.",
+        "{} See `kubectl {place}{command} {}`.",
         sentence(pods, "is", "are", "failing"),
         bounded(name, NAME_LIMIT)
     )

@@ -30,6 +30,7 @@ fn each_closed_gate_says_what_to_do() {
         ("sts-reverted-still-stuck", "delete app-2"),
         ("deploy-roll-new-imagepull", r#"ImagePullBackOff: Back-off pulling image "app:nopull""#),
         ("deploy-init-crashing", "container init is in CrashLoopBackOff, last exit code 1"),
+        ("deploy-init-crashing", "See `kubectl -n initcrash logs --all-containers app-"),
         ("deploy-quota-blocks-surge", "exceeded quota"),
         ("deploy-missing-pvc", r#"persistentvolumeclaim "absent" not found. Check the claims"#),
         ("deploy-gated-all", "example.com/queue"),
