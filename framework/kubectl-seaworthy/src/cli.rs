@@ -107,6 +107,9 @@ pub(crate) struct Place {
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(global = true, long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
+    /// Act as this user or service account
+    #[arg(global = true, long = "as", value_name = "USER")]
+    pub(crate) impersonate: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

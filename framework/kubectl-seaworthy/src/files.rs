@@ -1,11 +1,8 @@
 //! Reads the files of `-f`, and the metadata by which their objects are selected.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use seaworthy_manifest::Object;
 use serde::Deserialize;
 
@@ -17,14 +14,11 @@ pub(crate) struct Metadata {
     pub(crate) annotations: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
-/// The objects in all of `paths`. A folder stands for the YAML and JSON files directly in it.
+/// The objects in all of `paths`.
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for path in paths {
-        let files = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
-        for file in files {
-            objects.append(&mut seaworthy_manifest::read_path(file)?);
-        }
+        objects.append(&mut seaworthy_manifest::read_path(path)?);
     }
     Ok(objects)
 }
@@ -43,15 +37,4 @@ pub(crate) fn metadata(object: &Object) -> Result<Metadata> {
         metadata: Metadata,
     }
     Ok(object.decode::<Head>()?.metadata)
-}
-
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<_> = entries.with_context(|| format!("cannot list {}", folder.display()))?;
-    files.retain(|file| {
-        file.extension()
-            .is_some_and(|end| ["json", "yaml", "yml"].iter().any(|known| end.eq_ignore_ascii_case(known)))
-    });
-    files.sort();
-    Ok(files)
 }

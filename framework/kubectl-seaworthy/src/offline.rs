@@ -40,7 +40,9 @@ struct Filter<'a> {
 pub(crate) fn status(status: &Status) -> Result<Outcome> {
     let options = &status.common;
     ensure!(
-        options.place.context.is_none() && options.place.kubeconfig.is_none(),
+        options.place.context.is_none()
+            && options.place.kubeconfig.is_none()
+            && options.place.impersonate.is_none(),
         "`status -f` judges the file itself and uses no cluster. To judge the live objects that a file names, \
          use `wait -f FILE --timeout 0`"
     );

@@ -1,8 +1,8 @@
 //! Reads Kubernetes objects from files as people save them.
 //!
-//! Input is YAML or JSON (several values in a row too), in UTF-8 or UTF-16, with any line ending. Comments
-//! and empty documents are skipped, and a `List`, a typed list or a bare array gives its items. YAML is read
-//! as kubectl reads it: `yes` is true, `0644` is octal, and the last of two equal keys wins.
+//! Input is YAML or JSON (several values in a row too), in UTF-8 or UTF-16, with any line ending. Comments,
+//! empty documents and Helm's `Pulled:` notice are skipped, and a `List`, a typed list or a bare array gives its
+//! items. YAML is read as kubectl reads it: `yes` is true, `0644` is octal, and the last of two equal keys wins.
 //!
 //! ```
 //! #[derive(serde::Deserialize)]
@@ -40,7 +40,7 @@ mod yaml;
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::Error;
@@ -49,7 +49,9 @@ pub use object::Object;
 const MAX_BYTES: usize = 2 << 30;
 const MAX_DEPTH: usize = 100;
 
-/// Reads the objects in a file, in order. The path `-` stands for standard input.
+/// Reads the objects in a file, in order.
+///
+/// The path `-` stands for standard input, and a folder for the YAML and JSON files directly in it, by name.
 pub fn read_path(path: impl AsRef<Path>) -> Result<Vec<Object>, Error> {
     let path = path.as_ref();
     if path == Path::new("-") {
@@ -57,6 +59,10 @@ pub fn read_path(path: impl AsRef<Path>) -> Result<Vec<Object>, Error> {
         return parse(name, text::read(name, io::stdin().lock(), 0)?);
     }
     let name = &path.display().to_string();
+    if path.is_dir() {
+        let files = manifests_in(path).map_err(|cause| Error::new(name, cause))?;
+        return Ok(files.iter().map(read_path).collect::<Result<Vec<_>, _>>()?.concat());
+    }
     let file = File::open(path).map_err(|cause| Error::new(name, cause))?;
     let size = file.metadata().map_or(0, |metadata| metadata.len());
     parse(name, text::read(name, file, size)?)
@@ -70,6 +76,16 @@ pub fn read_bytes(name: &str, bytes: &[u8]) -> Result<Vec<Object>, Error> {
 /// Reads the objects in a text. `name` stands for the file in errors.
 pub fn read_str(name: &str, text: &str) -> Result<Vec<Object>, Error> {
     read_bytes(name, text.as_bytes())
+}
+
+fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        let ending = file.extension().unwrap_or_default();
+        !file.is_dir() && ["json", "yaml", "yml"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+    });
+    files.sort();
+    Ok(files)
 }
 
 fn parse(name: &str, text: String) -> Result<Vec<Object>, Error> {

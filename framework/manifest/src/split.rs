@@ -57,9 +57,25 @@ pub(crate) fn objects(file: &str, documents: &[Document]) -> Result<Vec<Object>,
         if json::is_too_deep(document.json.as_str()) {
             return Err(Error::too_deep(file, document.line));
         }
-        splitter.add(document, None)?;
+        if !is_helm_notice(document) {
+            splitter.add(document, None)?;
+        }
     }
     Ok(splitter.objects)
+}
+
+/// Some versions of Helm print what they pulled from an OCI registry ahead of the manifests.
+fn is_helm_notice(document: &Document) -> bool {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Notice {
+        #[serde(rename = "Pulled")]
+        _pulled: String,
+        #[serde(rename = "Digest")]
+        _digest: Option<String>,
+    }
+    let text = document.json.as_str();
+    text.starts_with('{') && serde_json::from_str::<Notice>(text).is_ok()
 }
 
 #[derive(Deserialize)]

@@ -37,6 +37,7 @@ fn every_way_to_save_two_objects_gives_the_same() {
         yaml.replace('\n', "\r\n"),
         format!("\u{feff}{}---\n\u{feff}{}", part("a"), part("b")),
         format!("# head\n---\n---\n# nothing\n---\n{yaml}...\n---\n"),
+        format!("Pulled: example.com/chart:1.0\nDigest: sha256:abc\n---\n{yaml}"),
         format!("{a}{b}"),
         format!("\u{feff}{a:#}\r\n{b:#}\r\n"),
         format!("{a}\n---\n{b}"),
@@ -156,6 +157,18 @@ fn input_past_a_limit_is_refused() {
     let sparse = tempfile::NamedTempFile::new().unwrap();
     sparse.as_file().set_len(3 << 30).unwrap();
     assert!(read_path(sparse.path()).unwrap_err().to_string().ends_with("larger than the limit of 2 GiB"));
+}
+
+#[test]
+fn a_folder_stands_for_the_manifests_directly_in_it() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("nested.yaml")).unwrap();
+    for name in ["b.YML", "a.json", "c.yaml", "notes.txt", "nested.yaml/d.yaml"] {
+        std::fs::write(folder.path().join(name), format!("{POD}metadata: {{name: {name}}}")).unwrap();
+    }
+    let objects = read_path(folder.path()).unwrap();
+    assert_eq!(Vec::from_iter(objects.iter().map(|object| object.name())), ["a.json", "b.YML", "c.yaml"]);
+    assert!(objects[0].file().ends_with("a.json"));
 }
 
 #[test]

@@ -36,6 +36,9 @@ impl Cluster {
         };
         let mut config = config.context("cannot load the kubeconfig")?;
         config.read_timeout = read_timeout;
+        if let Some(user) = &options.place.impersonate {
+            config.auth_info.impersonate = Some(user.clone());
+        }
         let server = config.cluster_url.to_string();
         let client =
             Client::try_from(config).with_context(|| format!("cannot make a client for {server}"))?;

@@ -173,6 +173,8 @@ async fn mistakes_and_missing_permissions_are_named(cluster: &Cluster) -> Result
             command(cluster.kubeconfig(), &format!("{arguments} deploy/app -n guarded --kubeconfig"));
         plugin.arg(account.kubeconfig());
         Running::start(plugin, "").await.finish().await.exits(code).says(words);
+        let arguments = format!("--as {} {arguments} deploy/app -n guarded", account.user());
+        self::plugin(cluster, &arguments).await.exits(code).says(words);
     }
     Ok(())
 }

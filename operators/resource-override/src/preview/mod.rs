@@ -21,7 +21,7 @@ use report::Report;
 /// except those that are always exempt.
 #[derive(Args)]
 pub(crate) struct Preview {
-    /// Manifests or kubectl's output, as YAML or JSON; - is standard input
+    /// Manifests or kubectl's output, as YAML or JSON, or a folder of them; - is standard input
     #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
 
