@@ -20,8 +20,8 @@ impl Context {
     /// Gives `deployment` a PodDisruptionBudget that lets one running pod go at a time.
     ///
     /// A stock budget counts a Pending replica as a disruption, and so refuses every eviction for ever. This
-    /// one allows for the replicas that have had no node for 15 seconds, and is lifted when only one pod is
-    /// left and no other is on its way. Declare it with `owns::<PodDisruptionBudget>()`.
+    /// one allows for the replicas that have had no node for 15 seconds or since a rollout, and is lifted when
+    /// only one pod is left and no other is on its way. Declare it with `owns::<PodDisruptionBudget>()`.
     pub async fn budget_disruptions(&mut self, deployment: &Deployment, verdict: &Verdict) -> Result {
         let key = ObjectKey::of(deployment);
         let short_since = self.memory.lock().short_budgets.remove(&key);
@@ -34,9 +34,13 @@ impl Context {
         let missing = i32::try_from(verdict.desired().saturating_sub(available)).unwrap_or_default();
         let allowed = (budgeted && available > 1).then_some(missing.saturating_add(1));
 
+        // A shortfall that a new spec has caused is no eviction's, so there is nothing to wait for.
+        let generation = deployment.metadata.generation;
+        let earlier = self.memory.lock().budget_generations.insert(key.clone(), generation);
         let present =
             self.get::<PodDisruptionBudget>(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
         if budgeted
+            && earlier.is_none_or(|earlier| earlier == generation)
             && matches!(present, Some(IntOrString::Int(present)) if allowed.is_none_or(|allowed| allowed > present))
         {
             let since = short_since.unwrap_or_else(Instant::now);

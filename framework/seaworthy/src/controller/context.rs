@@ -54,6 +54,8 @@ pub(crate) struct Memory {
     pub(crate) pending: Pending,
     /// Since when each disruption budget has been due to be relaxed.
     pub(crate) short_budgets: HashMap<ObjectKey, Instant>,
+    /// The generation of the Deployment for which each disruption budget was last worked out.
+    pub(crate) budget_generations: HashMap<ObjectKey, Option<i64>>,
     /// The generation whose passes are failing, and since when.
     pub(crate) failing: Option<(i64, Timestamp)>,
     pub(crate) conflicts: u32,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use seaworthy::k8s_openapi::api::core::v1::Pod;
+use seaworthy::k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use seaworthy::kube::ResourceExt;
 use seaworthy::kube::api::ListParams;
 use seaworthy_testkit::NodeSpec;
@@ -65,6 +66,8 @@ async fn follow_every_change(counts: [i32; 2]) -> Result {
 
         site.change_deployment(json!({"antiAffinity": "Required"})).await?;
         site.settled(1).await?;
+        let budget = site.api::<PodDisruptionBudget>(HOME).get_opt(OPERAND).await?;
+        assert!(budget.is_none(), "the budget's removal would be a write after the state was reported");
 
         let names =
             async || Result::Ok(Vec::from_iter(site.pods(WEBHOOK_PODS).await?.iter().map(Pod::name_any)));
