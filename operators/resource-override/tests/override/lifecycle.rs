@@ -14,14 +14,14 @@ use crate::site::*;
 use crate::traffic::Traffic;
 
 #[tokio::test]
-async fn it_repairs_drift_and_recovers_from_losing_every_replica() -> Result {
+async fn the_operand_is_kept_whole_until_it_is_removed() -> Result {
     let site = Site::serving().await?;
-    for name in [HOME, "kube-system"] {
-        let label = Patch::Merge(json!({"metadata": {"labels": {OPT_IN: "true"}}}));
-        let namespaces = site.all::<Namespace>();
-        namespaces.patch(name, &PatchParams::default(), &label).await?;
-    }
+    drift_is_repaired(&site).await?;
+    it_recovers_from_losing_every_replica(&site).await?;
+    scaling_to_zero_and_deletion_refuse_no_pod_and_leave_nothing(&site).await
+}
 
+async fn drift_is_repaired(site: &Site) -> Result {
     let (deployments, params) = (site.api::<Deployment>(HOME), PatchParams::default());
     deployments.patch(OPERAND, &params, &Patch::Merge(json!({"spec": {"replicas": 3}}))).await?;
     site.wait_for(&deployments, OPERAND, "to be scaled back", |it| json!(it)["spec"]["replicas"] == 2)
@@ -53,8 +53,14 @@ async fn it_repairs_drift_and_recovers_from_losing_every_replica() -> Result {
     }
     site.registrations().delete(REGISTRATION, &DeleteParams::default()).await?;
     site.wait_for(&site.registrations(), REGISTRATION, "to be back", fails_closed).await?;
-    site.settled(2).await?;
+    site.settled(2).await
+}
 
+async fn it_recovers_from_losing_every_replica(site: &Site) -> Result {
+    for name in [HOME, "kube-system"] {
+        let label = Patch::Merge(json!({"metadata": {"labels": {OPT_IN: "true"}}}));
+        site.all::<Namespace>().patch(name, &PatchParams::default(), &label).await?;
+    }
     // With the Secret gone too, new replicas can only start if the rotation goes on behind the closed gate.
     site.inject(Target::image(OPERATOR), Fault::Unready);
     site.api::<Service>(HOME).delete(OPERAND, &DeleteParams::default()).await?;
@@ -77,10 +83,8 @@ async fn it_repairs_drift_and_recovers_from_losing_every_replica() -> Result {
     Ok(())
 }
 
-#[tokio::test]
-async fn scaling_to_zero_and_deletion_refuse_no_pod_and_leave_nothing() -> Result {
-    let site = Site::serving().await?;
-    let traffic = Traffic::start(&site, Duration::ZERO);
+async fn scaling_to_zero_and_deletion_refuse_no_pod_and_leave_nothing(site: &Site) -> Result {
+    let traffic = Traffic::start(site, Duration::ZERO);
     let no_replica =
         async || site.wait_for_list(&site.api(HOME), WEBHOOK_PODS, "to go", <[Pod]>::is_empty).await;
 
@@ -100,6 +104,6 @@ async fn scaling_to_zero_and_deletion_refuse_no_pod_and_leave_nothing() -> Resul
     assert!(site.api::<Deployment>(HOME).get_opt(OPERAND).await?.is_none());
     assert!(site.api::<PodDisruptionBudget>(HOME).get_opt(OPERAND).await?.is_none());
     no_replica().await?;
-    assert_eq!(traffic.take(&site).await?.refused.first(), None);
+    assert_eq!(traffic.take(site).await?.refused.first(), None);
     Ok(())
 }
