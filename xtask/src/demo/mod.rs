@@ -5,6 +5,8 @@
 mod objects;
 mod show;
 
+use std::time::Duration;
+
 use anstream::println;
 use anyhow::{Context, Result};
 use seaworthy_testkit::{
@@ -37,7 +39,10 @@ pub(crate) async fn run(cluster: &Admin, image: &str) -> Result<&'static [&'stat
             "\n{} is yours or has your changes, so the demo leaves the cluster as it is.",
             object.title()
         );
-        resource.found.iter().for_each(show::conditions);
+        if resource.found.is_some() {
+            let state = step("Updating the override's webhook", outcome(cluster, &resource, image)).await?;
+            state.iter().for_each(show::conditions);
+        }
         return Ok(&SUGGESTIONS[..1]);
     }
 
@@ -100,6 +105,16 @@ async fn settled(cluster: &Admin, resource: &Object, degraded: bool) -> Result<D
     Ok(cluster.wait_for(&resource.api, &resource.name(), what, holds).await?)
 }
 
+/// The user's resource once it has taken up the new image. Its spec may never allow that, which is no failure.
+async fn outcome(cluster: &Admin, resource: &Object, image: &str) -> Result<Option<DynamicObject>> {
+    let (cluster, name) = (cluster.with_timeout(Duration::from_secs(30)), resource.name());
+    let rests = |it: &_| show::condition(it, "Reconciling").is_some_and(|it| it["status"] == "False");
+    if webhook_runs(&cluster, image).await.is_ok() {
+        _ = cluster.wait_for(&resource.api, &name, "to come to rest", rests).await;
+    }
+    Ok(resource.api.get_opt(&name).await?)
+}
+
 /// After an update, the resource is Ready on the old image until the new operator has seen it.
 async fn webhook_runs(cluster: &Admin, image: &str) -> Result<()> {
     let look = async || {
@@ -112,10 +127,9 @@ async fn webhook_runs(cluster: &Admin, image: &str) -> Result<()> {
 }
 
 async fn webhook_pods(cluster: &Admin) -> Result<Vec<Pod>> {
-    let mut pods = cluster.api::<Pod>("seaworthy-system").list(&ListParams::default()).await?.items;
-    pods.retain(|pod| {
-        json!(pod.spec)["nodeSelector"][LABEL].is_string() && pod.metadata.deletion_timestamp.is_none()
-    });
+    let selector = ListParams::default().labels("clusterresourceoverride=true");
+    let mut pods = cluster.api::<Pod>("seaworthy-system").list(&selector).await?.items;
+    pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
     Ok(pods)
 }
 
