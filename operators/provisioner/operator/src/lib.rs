@@ -48,7 +48,8 @@ pub use simulated::SimulatedCloud;
 
 /// The provisioner on `cloud`, as an operator called `name`. Add the controller of the cloud's node class to it.
 pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
-    let provisioner = Arc::new(Provisioner { cloud, setbacks: Default::default(), metrics: Default::default() });
+    let provisioner =
+        Arc::new(Provisioner { cloud, setbacks: Default::default(), metrics: Default::default() });
     Operator::new(name, version)
         .controller(pools::controller(&provisioner))
         .controller(claims::controller(&provisioner))

@@ -116,6 +116,14 @@ fn missing_driver(
     Ok(attaching.map(|driver| driver.name_any()).find(|driver| !is_listed(driver) && is_expected(driver)))
 }
 
+/// If someone has lifted our cordon, the next one will be theirs.
+pub(super) async fn disown_if_lifted(machine: &Machine, cx: &Context) -> Result {
+    if machine.held && !machine.cordoned {
+        write(machine, json!({"annotations": {HELD: null}}), json!({}), cx).await?;
+    }
+    Ok(())
+}
+
 /// Marks the node initialized and lifts our cordon. Another's stays.
 pub(super) async fn release(
     claim: &NodeClaim,

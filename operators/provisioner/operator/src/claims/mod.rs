@@ -31,7 +31,8 @@ const TERMINATION_POLL: Duration = Duration::from_secs(5);
 pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
     let controller =
         Controller::new(Claims { provisioner: provisioner.clone(), steering: steer::Steering::default() })
-            .concurrency(64)
+            // Passes wait for their turn to release a node, and must not keep others from launching.
+            .concurrency(256)
             .rule("self.spec == oldSelf.spec", "spec cannot be changed")
             .finalizer(FINALIZER)
             .uses(Access::to::<NodeClaim>().delete())
@@ -89,6 +90,7 @@ impl<C: Cloud> Reconciler for Claims<C> {
 
         if !machine.is_initialized() {
             if let Some(waiting) = hold::unfinished(claim, &instance, &machine, cx)? {
+                hold::disown_if_lifted(&machine, cx).await?;
                 let since = claim.since("Registered").unwrap_or(now);
                 // A node that someone has uncordoned may be running pods, so it is never given up.
                 let timeout =

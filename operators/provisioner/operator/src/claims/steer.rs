@@ -23,10 +23,10 @@ use crate::views::{PENDING, Seen};
 /// How many pods are nominated at once.
 const NOMINATIONS: usize = 8;
 /// A nomination is only a hint, so a node waits no longer than this for its turn.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// The longest that a turn goes on after the release, while the pods are bound.
-const LONGEST_BINDING: Duration = Duration::from_secs(1);
-/// About how long it takes to see what the scheduler does.
+const LONGEST_BINDING: Duration = Duration::from_secs(2);
+/// The least time in which what the scheduler does can be seen.
 const GLANCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
@@ -56,15 +56,18 @@ impl Steering {
         }
         let turn = Turn { pods, _lock: timeout(LONGEST_WAIT, self.0.lock()).await.ok() };
         // The scheduler may still be trying pods because of the last release, so look whether the nominations stand.
-        for _ in 0..3 {
+        for _ in 0..5 {
             let mut open = turn.pending(cx)?;
             open.retain(|pod| pod.nominated_node.is_none());
             if open.is_empty() {
                 break;
             }
+            let start = Instant::now();
             let patches: Vec<_> = open.iter().map(|pod| nominate(pod, &node.name, cx)).collect();
             stream::iter(patches).buffer_unordered(NOMINATIONS).try_collect::<()>().await?;
-            sleep(GLANCE).await;
+            // A control plane that was slow to take our writes is as slow to show the scheduler's.
+            let round_trip = start.elapsed() / open.len().div_ceil(NOMINATIONS) as u32;
+            sleep((round_trip * 5).clamp(GLANCE, LONGEST_BINDING)).await;
         }
         Ok(turn)
     }

@@ -125,7 +125,7 @@ impl<C: Cloud> Worker for Planning<C> {
             .filter_map(|claim| time_left(claim.since("Initialized")?, fleet::SEATS_KEPT));
         let timers = [
             patience.map(|left| left.saturating_sub(now.elapsed())),
-            self.notices.tell(&plan.unplaced, cluster, now),
+            self.notices.tell(&plan, cluster, now),
             self.provisioner.setbacks.next_expiry(now),
             seats_end.min(),
         ];

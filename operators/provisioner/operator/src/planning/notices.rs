@@ -4,58 +4,64 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use seaworthy::Cluster;
-use seaworthy_planner::model::Pod;
-use seaworthy_planner::{Refusal, Unplaced};
+use seaworthy_planner::model::{NodeState, Pod};
+use seaworthy_planner::{Plan, Refusal};
 
+use crate::api::is_placeholder;
 use crate::views::subject;
 
 /// A refusal is told only once it has lasted this long: objects that are applied together arrive one by one.
-const LASTING: Duration = Duration::from_secs(2);
-/// It is told again before its event expires.
+const REFUSED: Duration = Duration::from_secs(2);
+/// How long kube-scheduler may leave a pod pending beside a node that seems to suit it.
+const UNBOUND: Duration = Duration::from_secs(60);
+/// A notice is given again before its event expires.
 const REPEAT: Duration = Duration::from_secs(1800);
 /// Pods without an owner each need an event of their own, so only this many of a group get one.
 const PER_GROUP: usize = 5;
 const IN_ALL: usize = 200;
 
-/// By the UID of the subject and the kind of the nearest miss: when it is next due.
+/// By the UID of the subject and the kind of trouble: when it is next due.
 #[derive(Default)]
 pub(super) struct Notices(HashMap<(String, &'static str), Instant>);
 
 impl Notices {
     /// Returns the time until the next is due.
-    pub(super) fn tell(
-        &mut self,
-        unplaced: &[Unplaced],
-        cluster: &Cluster,
-        now: Instant,
-    ) -> Option<Duration> {
+    pub(super) fn tell(&mut self, plan: &Plan, cluster: &Cluster, now: Instant) -> Option<Duration> {
         let mut known = std::mem::take(&mut self.0);
-        for group in unplaced {
-            let mut bare = 0;
-            for pod in &group.pods {
-                bare += usize::from(pod.owner.is_none());
-                let uid = pod.owner.as_ref().map_or(&pod.uid, |owner| &owner.uid);
-                let key = (uid.clone(), group.refusals[0].reason.code());
-                if self.0.len() == IN_ALL
-                    || (pod.owner.is_none() && bare > PER_GROUP)
-                    || self.0.contains_key(&key)
-                {
-                    continue;
+        let mut tell = |pods: &[&Pod], trouble, grace, note: &dyn Fn(&Pod) -> String| {
+            let (owned, bare): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.owner.is_some());
+            for pod in owned.into_iter().chain(bare.into_iter().take(PER_GROUP)) {
+                let key = (pod.owner.as_ref().map_or(&pod.uid, |owner| &owner.uid).clone(), trouble);
+                if self.0.len() < IN_ALL && !self.0.contains_key(&key) {
+                    let mut due = known.remove(&key).unwrap_or(now + grace);
+                    if due <= now {
+                        cluster.warn_about(subject(pod), "FailedScheduling", note(pod));
+                        due = now + REPEAT;
+                    }
+                    self.0.insert(key, due);
                 }
-                let mut due = known.remove(&key).unwrap_or(now + LASTING);
-                if due <= now {
-                    cluster.warn_about(subject(pod), "FailedScheduling", note(pod, &group.refusals));
-                    due = now + REPEAT;
-                }
-                self.0.insert(key, due);
             }
+        };
+        for group in &plan.unplaced {
+            tell(&group.pods, group.refusals[0].reason.code(), REFUSED, &|pod| refusal(pod, &group.refusals));
+        }
+        // The scheduler may know of a rule that we do not, from a plugin or a default constraint.
+        for placement in plan.placements.iter().filter(|it| it.node.state == NodeState::Running) {
+            let mut pods = placement.pods.clone();
+            pods.retain(|pod| !is_placeholder(pod) && pod.nominated_node.is_none());
+            tell(&pods, "Unbound", UNBOUND, &|pod| {
+                let (pod, node) = (&pod.name, &placement.node.name);
+                format!(
+                    "No node is launched for {pod}, because {node} seems to suit it. See why the scheduler disagrees"
+                )
+            });
         }
         self.0.values().map(|due| *due - now).min()
     }
 }
 
 /// The nearest miss, a count of the other objections by kind, and where to get the rest.
-fn note(pod: &Pod, refusals: &[Refusal]) -> String {
+fn refusal(pod: &Pod, refusals: &[Refusal]) -> String {
     let mut counts = Vec::<(&str, usize)>::new();
     for code in refusals.iter().skip(1).map(|refusal| refusal.reason.code()) {
         match counts.iter_mut().find(|(known, _)| *known == code) {

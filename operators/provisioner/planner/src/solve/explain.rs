@@ -1,6 +1,7 @@
 //! Finds each pool's objection to a group that was given no node.
 
 use super::Outcome;
+use super::class::Class;
 use super::search::{Scope, Search};
 use super::world::World;
 use crate::model::{NodeTerm, Operator, Requirement, Resources};
@@ -62,10 +63,8 @@ fn objection(world: &mut World, outcome: &Outcome, search: &mut Search, pool: us
     }
 }
 
-/// The pool's offers that suit the pod, were it alone in the cluster.
-fn suitable(world: &mut World, search: &Search, pool: usize) -> Result<Set, Reason> {
-    let group = &world.demand.groups[search.group];
-    let (class, offers) = (&world.classes[group.class], &mut world.offers);
+/// The pool's offers that the class's selectors, volumes and tolerations allow.
+fn allowed<'a>(class: &Class<'a>, offers: &mut Offers<'a>, pool: usize) -> Result<Set, Reason> {
     let rules = &class.pod.rules;
     let mut set = offers.by_pool[pool];
     if set == Set::EMPTY {
@@ -90,9 +89,17 @@ fn suitable(world: &mut World, search: &Search, pool: usize) -> Result<Set, Reas
     for terms in &class.reach.terms {
         set = meet_any(offers, set, terms).map_err(|(requirement, _)| Reason::VolumeTopology(requirement))?;
     }
-    if let Some(taint) = rules.untolerated(&offers.pools[pool].taints, false) {
-        return Err(Reason::Taint(taint.clone()));
-    }
+    rules
+        .untolerated(&offers.pools[pool].taints, false)
+        .map_or(Ok(set), |taint| Err(Reason::Taint(taint.clone())))
+}
+
+/// The pool's offers that suit the pod, were it alone in the cluster.
+fn suitable(world: &mut World, search: &Search, pool: usize) -> Result<Set, Reason> {
+    let group = &world.demand.groups[search.group];
+    let (class, offers) = (&world.classes[group.class], &mut world.offers);
+    let mut set =
+        world.allowed.entry((group.class, pool)).or_insert_with(|| allowed(class, offers, pool)).clone()?;
     if offers.cheapest(set, &group.requests).is_none() {
         return Err(shortage(world, search.group, set));
     }

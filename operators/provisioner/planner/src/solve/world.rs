@@ -10,9 +10,9 @@ use super::cluster::Cluster;
 use super::demand::Demand;
 use super::lures::Lures;
 use super::storage::{Mounts, VolumeId};
-use crate::Snapshot;
-use crate::offers::{Allowance, Amounts, Dimension, Mentions, Offers, add};
+use crate::offers::{Allowance, Amounts, Dimension, Mentions, Offers, Set, add};
 use crate::topology::{Counts, HostRules, Presence, Site, Term, Topology};
+use crate::{Reason, Snapshot};
 
 /// A node that exists or is in flight, with what is on it.
 #[derive(Clone)]
@@ -41,6 +41,8 @@ pub(super) struct World<'a> {
     pub allowance: Allowance,
     pub hosts: Vec<Host<'a>>,
     pub counts: Counts,
+    /// By class and pool, once it is asked for: the offers that the class may use, or why there are none.
+    pub allowed: FxHashMap<(usize, usize), Result<Set, Reason>>,
     levels: FxHashMap<(usize, Kept), Rc<Level<'a>>>,
 }
 
@@ -114,6 +116,7 @@ impl<'a> World<'a> {
             allowance,
             hosts,
             counts,
+            allowed: FxHashMap::default(),
             levels,
         }
     }

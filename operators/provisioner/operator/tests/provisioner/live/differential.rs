@@ -149,7 +149,13 @@ async fn settle(rig: &Rig, cases: &[Case]) -> Result<Vec<String>> {
             pods.iter().filter(|pod| pod.labels().contains_key("app")).filter_map(node_of).collect();
         let own: Vec<_> = nodes.iter().filter(|node| node.labels().get("case") == Some(&case.name)).collect();
         let (empty, before) = (own.iter().filter(|node| !used.contains(&&*node.name_any())), faults.len());
-        faults.extend(empty.map(|node| format!("{} was launched in vain", node.name_any())));
+        for node in empty.map(|node| node.name_any()) {
+            // The scheduler weighs a preference only among the nodes that are open, and nodes open one by one.
+            match case.has_preferences_between_pods() {
+                true => println!("EMPTY {node}: its pods gave up a preference for a node that opened sooner"),
+                false => faults.push(format!("{node} was launched in vain")),
+            }
+        }
 
         let price = |node: &&Node| {
             let mut offerings = catalog.get(&node.labels()[TYPE]).unwrap().offerings.iter();

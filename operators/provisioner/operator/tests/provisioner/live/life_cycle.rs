@@ -1,5 +1,9 @@
 //! Claims, instances and Nodes come and go together.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::kube::api::{Patch, PatchParams};
 
 use super::*;
@@ -98,8 +102,51 @@ async fn a_node_is_held_until_its_startup_taint_goes_and_takes_later_pods_meanwh
     let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
     rig.all::<Node>().patch(&claim, &PatchParams::default(), &cordon).await?;
     rig.apply_object(&deployment("later", "a", 1, "100m", json!({}))).await?;
-    rig.wait_for_list(&rig.claims, "", "a second claim", |claims| claims.len() == 2).await?;
+    let claims = rig.wait_for_list(&rig.claims, "", "a second claim", |claims| claims.len() == 2).await?;
+
+    // So does one that takes the place of ours.
+    let (nodes, second) =
+        (rig.all::<Node>(), claims.iter().map(|it| it.name_any()).find(|it| *it != claim).unwrap());
+    rig.wait_for_reason(&rig.claims, &second, "Initialized", "StartupTaintsExist").await?;
+    nodes
+        .patch(&second, &PatchParams::default(), &Patch::Merge(json!({"spec": {"unschedulable": null}})))
+        .await?;
+    let unmarked = |node: &Node| !node.annotations().contains_key("seaworthy.dev/held");
+    rig.wait_for(&nodes, &second, "to lose our mark", unmarked).await?;
+    let taken_over = Patch::Merge(json!({"spec": {"unschedulable": true, "taints": null}}));
+    nodes.patch(&second, &PatchParams::default(), &taken_over).await?;
+    rig.wait_for_condition(&rig.claims, &second, "Initialized", "True").await?;
     rig.assert_settles().await?;
-    assert_eq!(rig.all::<Node>().get(&claim).await?.spec.unwrap().unschedulable, Some(true));
+    for name in [claim, second] {
+        assert_eq!(nodes.get(&name).await?.spec.unwrap().unschedulable, Some(true));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_burst_is_packed_whole_and_no_absent_driver_is_waited_for() -> Result {
+    let rig = Rig::start().await?;
+    rig.all::<CSIDriver>().delete("ebs.csi.aws.com", &Default::default()).await?;
+    rig.add_pool("a", json!({"csiDelay": "1h"}), json!({})).await?;
+    rig.wait_for_condition(&rig.pools, "a", "Ready", "True").await?;
+    // The ReplicaSet makes these in five waves. An m5.8xlarge holds them all, and no mix of smaller types is as cheap.
+    rig.apply_object(&deployment("web", "a", 31, "1020m", json!({}))).await?;
+    assert_eq!(tally(rig.running("app=web", 31).await?.values(), TYPE), [("m5.8xlarge", 31)]);
+    assert_eq!(rig.created("nodeclaims").await?, 1);
+
+    let operator =
+        rig.api::<Pod>("seaworthy-system").get(&rig.own_pod("seaworthy-provisioner").await?).await?;
+    let mut stream = TcpStream::connect((operator.status.unwrap().pod_ip.unwrap(), 8081)).unwrap();
+    let mut metrics = String::new();
+    stream
+        .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+        .and_then(|()| stream.read_to_string(&mut metrics))
+        .unwrap();
+    for line in [
+        r#"karpenter_nodeclaims_created_total{nodepool="a",reason="provisioned"} 1"#,
+        r#"karpenter_nodepools_usage{nodepool="a",resource_type="cpu"} 32.0"#,
+    ] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
     Ok(())
 }

@@ -122,3 +122,47 @@ async fn the_schema_refuses_what_it_can_and_status_explains_the_rest() -> Result
     assert_eq!(rig.created("nodeclaims").await?, 1);
     rig.wait_quiet(OPERATOR, Duration::from_secs(3)).await
 }
+
+#[tokio::test]
+async fn a_claim_or_a_buffer_written_by_hand_works_or_says_why_not() -> Result {
+    let rig = Rig::start().await?;
+    rig.set_class("a", json!({})).await?;
+    for (name, cpu) in [("fits", "3"), ("huge", "3000")] {
+        let mut spec = pool("a", json!({}))["spec"]["template"]["spec"].clone();
+        spec["resources"] = json!({"requests": {"cpu": cpu}});
+        let metadata = json!({"name": name});
+        rig.apply_object(&json!({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec})).await?;
+    }
+    rig.wait_for_reason(&rig.claims, "huge", "Ready", "NoInstanceTypes").await?;
+    assert_eq!(
+        rig.wait_for_condition(&rig.claims, "fits", "Ready", "True").await?.labels()[TYPE],
+        "m5.xlarge"
+    );
+
+    let buffers = rig.dynamic("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", Some("default")).await?;
+    let buffer = |spec: Value| json!({"apiVersion": "autoscaling.x-k8s.io/v1beta1", "kind": "CapacityBuffer", "metadata": {"name": "b"}, "spec": spec});
+    let web = json!({"apiGroup": "apps", "kind": "Deployment", "name": "web"});
+    for spec in
+        [json!({"replicas": 1}), json!({"scalableRef": web}), json!({"scalableRef": web, "replicas": -1})]
+    {
+        assert!(rig.apply_object(&buffer(spec.clone())).await.is_err(), "{spec}");
+    }
+    rig.apply_object(&buffer(json!({"scalableRef": {"kind": "Rollout", "name": "web"}, "replicas": 1})))
+        .await?;
+    rig.wait_for_reason(&buffers, "b", "Ready", "InvalidSpec").await?;
+    rig.apply_object(&buffer(json!({"scalableRef": web, "replicas": 1}))).await?;
+    rig.wait_for_reason(&buffers, "b", "Ready", "SourceNotFound").await?;
+
+    rig.apply_object(&deployment("web", "none", 5, "2", json!({}))).await?;
+    for (spec, pods) in [
+        (json!({"scalableRef": web, "replicas": 2, "percentage": 50}), 3),
+        (json!({"scalableRef": web, "replicas": 9, "limits": {"cpu": 5}}), 2),
+        (json!({"scalableRef": web, "limits": {"cpu": 8}}), 4),
+    ] {
+        rig.apply_object(&buffer(spec)).await?;
+        rig.wait_for(&buffers, "b", &format!("to count {pods}"), |it| it.data["status"]["replicas"] == pods)
+            .await?;
+    }
+    assert!(rig.warning("b", "FailedScheduling").await?.contains("there is no NodePool"));
+    Ok(())
+}
