@@ -121,19 +121,7 @@ impl Input {
 fn read(paths: &[PathBuf]) -> Result<Vec<Object>, Error> {
     let mut objects = Vec::new();
     for path in paths {
-        let mut files = vec![path.clone()];
-        if path.is_dir() {
-            let entries =
-                path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            files = entries.map_err(|error| Error::Other(format!("{}: {error}", path.display())))?;
-            files.retain(|file| {
-                file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-            });
-            files.sort();
-        }
-        for file in files {
-            objects.extend(seaworthy_manifest::read_path(file)?);
-        }
+        objects.extend(seaworthy_manifest::read_path(path)?);
     }
     // A command that failed earlier in a pipeline gives this, and must not pass as a plan with nothing to do.
     if objects.is_empty() {
