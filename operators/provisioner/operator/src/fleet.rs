@@ -55,7 +55,7 @@ pub(crate) fn of_claim(
     now: Timestamp,
 ) -> Option<Node> {
     let released = machine.is_some_and(Machine::is_initialized);
-    let settled = released && claim.since("Initialized").is_some_and(|since| since + SEATS_KEPT <= now);
+    let settled = released && claim.since("Initialized").is_some_and(|since| since <= now - SEATS_KEPT);
     let mut node = match machine {
         Some(machine) if released => machine.node.clone(),
         _ => in_flight(claim, machine, pools)?,
