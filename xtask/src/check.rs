@@ -7,9 +7,9 @@ use crate::cargo;
 /// The quickest come first.
 const CHECKS: [(&str, &[&str]); 4] = [
     ("format", &["fmt", "--all", "--check"]),
-    ("lints", &["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]),
-    ("docs", &["doc", "--workspace", "--no-deps"]),
-    ("tests", &["test", "--workspace", "--no-fail-fast"]),
+    ("lints", &["clippy", "--all-targets", "--", "-D", "warnings"]),
+    ("docs", &["doc", "--no-deps"]),
+    ("tests", &["test", "--no-fail-fast"]),
 ];
 /// Most integration tests start a control plane, of about 450 MB.
 const MAX_TEST_THREADS: usize = 4;

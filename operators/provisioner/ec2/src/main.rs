@@ -1,0 +1,3 @@
+//! The provisioner on EC2.
+
+fn main() {}
