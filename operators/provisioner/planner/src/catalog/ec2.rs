@@ -2,6 +2,7 @@
 
 use super::{InstanceType, Offering, Price};
 use crate::label;
+use crate::model::Resources;
 
 /// The CSI driver of EBS volumes.
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
@@ -10,38 +11,48 @@ const MI: i64 = 1 << 20;
 const ROOT_DISK: i64 = 20 << 30;
 
 /// The facts about one instance type.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Shape {
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Shape {
+    /// Such as `m5.large`.
     pub name: String,
+    /// `amd64` or `arm64`.
     pub arch: String,
+    /// Its virtual CPUs.
     pub vcpu: i64,
+    /// Its memory, as advertised.
     pub memory_mib: i64,
+    /// Its GPUs from NVIDIA.
     pub nvidia_gpus: i64,
+    /// The most network interfaces on its default card.
     pub enis: i64,
+    /// The most IPv4 addresses on each.
     pub ipv4_per_eni: i64,
+    /// The most EBS volumes, with the root volume, given one network interface.
     pub ebs_attachments: i64,
     /// Whether network interfaces take attachment slots too.
     pub shared_limit: bool,
+    /// Its list price.
     pub on_demand: Price,
 }
 
 impl Shape {
-    pub(super) fn instance_type(&self, zones: &[String]) -> InstanceType {
+    /// The node that it makes with default settings, on demand and as spot in each of `zones`.
+    pub fn instance_type(&self, zones: &[String]) -> InstanceType {
         let mut it = InstanceType::new(&self.name);
-        let pods = self.enis * (self.ipv4_per_eni - 1) + 2;
         // Graviton reserves 64 MiB for its firmware, and the kernel takes 7.5% of the rest.
         let advertised = self.memory_mib - if self.arch == "arm64" { 64 } else { 0 };
         let memory = advertised - (advertised * 75 + 999) / 1000;
-        // kube-reserved, and the eviction threshold.
-        let reserved_memory = 11 * pods + 255 + 100;
-        for (name, capacity, reserved) in [
-            ("cpu", self.vcpu * 1000, self.reserved_millicores()),
-            ("memory", memory.max(0) * MI, reserved_memory * MI),
-            ("pods", pods, 0),
-            ("ephemeral-storage", ROOT_DISK, (1 << 30) + ROOT_DISK / 10),
+        let kube_reserved = self.kube_reserved();
+        for (name, capacity, eviction_threshold) in [
+            ("cpu", self.vcpu * 1000, 0),
+            ("memory", memory.max(0) * MI, 100 * MI),
+            ("pods", self.pods(0), 0),
+            ("ephemeral-storage", ROOT_DISK, ROOT_DISK / 10),
             ("nvidia.com/gpu", self.nvidia_gpus, 0),
         ] {
             if capacity > 0 {
+                let reserved = kube_reserved.get(name).unwrap_or(0) + eviction_threshold;
                 it.capacity.set(name, capacity);
                 it.allocatable.set(name, (capacity - reserved).max(0));
             }
@@ -58,6 +69,20 @@ impl Shape {
             it.offerings.push(Offering::new(region, zone, "spot", spot));
         }
         it
+    }
+
+    /// How many pods get an address, if `reserved_enis` interfaces serve none. Two use the host's.
+    pub fn pods(&self, reserved_enis: i64) -> i64 {
+        (self.enis - reserved_enis).max(0) * (self.ipv4_per_eni - 1) + 2
+    }
+
+    /// What EKS images reserve for the kubelet, unless they are told otherwise.
+    pub fn kube_reserved(&self) -> Resources {
+        let mut reserved = Resources::default();
+        reserved.set("cpu", self.reserved_millicores());
+        reserved.set("memory", (11 * self.pods(0) + 255) * MI);
+        reserved.set("ephemeral-storage", 1 << 30);
+        reserved
     }
 
     /// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.

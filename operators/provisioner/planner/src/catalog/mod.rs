@@ -6,7 +6,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use ec2::EBS_DRIVER;
+pub use ec2::{EBS_DRIVER, Shape};
 pub use price::Price;
 pub use table::{Table, TableError};
 

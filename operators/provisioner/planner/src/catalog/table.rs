@@ -84,6 +84,11 @@ impl Table {
         Ok(Self(shapes))
     }
 
+    /// Its rows.
+    pub fn shapes(&self) -> &[Shape] {
+        &self.0
+    }
+
     /// Every type in each of `zones`, on demand and as spot at 0.4 of the price.
     pub fn catalog(&self, zones: &[String]) -> Catalog {
         Catalog::new(self.0.iter().map(|shape| shape.instance_type(zones)).collect())
