@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use seaworthy::k8s_openapi::api::core::v1::Taint;
-use seaworthy::{Access, Cluster, Object, Result};
+use seaworthy::{Access, Cluster, Object, Result, Stop};
 use seaworthy_planner::Catalog;
 use seaworthy_planner::catalog::{InstanceType, Offering};
 use seaworthy_planner::model::{Labels, Resources};
@@ -19,6 +20,9 @@ use seaworthy_planner::model::{Labels, Resources};
 pub trait Cloud: Send + Sync + 'static {
     /// The cluster-scoped kind that a pool's `nodeClassRef` names. Pools of any other kind are left alone.
     type Class: Object;
+
+    /// How long after its launch an instance may be missing from the reads of a provisioner that has restarted.
+    const READ_LAG: Duration = Duration::ZERO;
 
     /// The kinds, other than [`Self::Class`], that the methods read or write through `cluster`.
     fn uses(&self) -> Vec<Access> {
@@ -53,6 +57,26 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// Starts to terminate the instance of this claim, if there is one. It is called until the instance is gone.
     fn terminate(&self, cluster: &Cluster, claim_uid: &str) -> impl Future<Output = Result> + Send;
+
+    /// How the instance of this claim differs from what `class` would launch now, if it exists and does. It is
+    /// asked for every claim, every few minutes, so answer from a cache.
+    fn drift(
+        &self,
+        cluster: &Cluster,
+        class: &Self::Class,
+        claim_uid: &str,
+    ) -> impl Future<Output = Result<Option<Drift>>> + Send;
+
+    /// The notices about this cluster's instances. It may wait up to 20 seconds for one, and is called again
+    /// within a few. A notice comes back until it is acknowledged, and sometimes after.
+    fn notices(&self, _cluster: &Cluster) -> impl Future<Output = Result<Vec<Notice>>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    /// Says that a notice has been acted on, in a way that outlasts a restart.
+    fn acknowledge(&self, _cluster: &Cluster, _notice: &Notice) -> impl Future<Output = Result> + Send {
+        async { Ok(()) }
+    }
 }
 
 /// What to launch.
@@ -63,6 +87,11 @@ pub struct Request<'a> {
     pub claim: &'a str,
     /// The claim's UID.
     pub claim_uid: &'a str,
+    /// How many launches of the claim were [refused](Launch::Refused). It is stored before it is used, so with
+    /// the UID it makes an idempotency token.
+    pub attempt: u32,
+    /// The name of its pool. A claim that was written by hand may have none.
+    pub pool: Option<&'a str>,
     /// What would serve, the first choice first. Never empty.
     pub offerings: Vec<(&'a InstanceType, &'a Offering)>,
     /// The labels with which the node should join, besides those of its offering.
@@ -71,14 +100,78 @@ pub struct Request<'a> {
     pub taints: Vec<Taint>,
 }
 
+impl<'a> Request<'a> {
+    /// The first attempt for a claim that has no pool, labels or taints.
+    pub fn new(claim: &'a str, claim_uid: &'a str, offerings: Vec<(&'a InstanceType, &'a Offering)>) -> Self {
+        static NO_LABELS: Labels = Labels::new();
+        Self { claim, claim_uid, attempt: 0, pool: None, offerings, labels: &NO_LABELS, taints: Vec::new() }
+    }
+}
+
 /// How a launch ended.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Launch {
-    /// The claim has this instance.
-    Started(Instance),
-    /// None of the offerings is to be had. They are all avoided for a while, and so is what is listed here.
+    /// The claim has this instance. What was found to be sold out on the way is avoided for a while.
+    Started(Instance, Vec<StockOut>),
+    /// Nothing was launched, for lack of these, which cover at least one offering of the request. They are
+    /// avoided for a while, and the claim's pods are planned again.
     SoldOut(Vec<StockOut>),
+    /// The cloud has said that this attempt launched nothing, so the next may have a new number. Where there is
+    /// any doubt, as after a timeout, return an error instead.
+    Refused(Stop),
+}
+
+/// Why an instance should be replaced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Drift {
+    /// The reason of the claim's `Drifted` condition, such as `AMIDrift`.
+    pub reason: &'static str,
+    /// What differs.
+    pub message: String,
+}
+
+impl Drift {
+    /// A drift for this reason.
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// The cloud's word that something is about to happen to an instance, or has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The UID of the instance's claim, which may be gone.
+    pub claim_uid: String,
+    /// What happens.
+    pub kind: NoticeKind,
+    /// Whatever the cloud needs in [`Cloud::acknowledge`].
+    pub receipt: String,
+}
+
+impl Notice {
+    /// A notice about the instance of this claim.
+    pub fn new(claim_uid: &str, kind: NoticeKind, receipt: &str) -> Self {
+        Self { claim_uid: claim_uid.to_owned(), kind, receipt: receipt.to_owned() }
+    }
+}
+
+/// What a [`Notice`] announces.
+#[seaworthy::schema]
+#[derive(Copy, PartialEq, Eq)]
+#[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// The cloud takes a spot instance back within minutes. Its offering is as good as sold out.
+    SpotInterruption,
+    /// The instance is to be retired or rebooted for maintenance.
+    ScheduledChange,
+    /// The instance is stopping or terminating.
+    StateChange,
+    /// A spot instance has become more likely to be taken back. This is only advice.
+    RebalanceRecommendation,
 }
 
 /// Offerings that are not to be had. A field that is left out matches any value.
@@ -127,6 +220,8 @@ pub struct Instance {
     pub claim_uid: String,
     /// The `spec.providerID` of its Node.
     pub provider_id: String,
+    /// The image that it was launched from, if the cloud has images.
+    pub image: Option<String>,
     /// The labels of its offering.
     pub labels: Labels,
     /// The capacity that its Node is expected to have.
@@ -150,6 +245,7 @@ impl Instance {
         Self {
             claim_uid: claim_uid.to_owned(),
             provider_id: provider_id.to_owned(),
+            image: None,
             labels: instance_type.node_labels(offering),
             capacity: instance_type.capacity.clone(),
             allocatable: instance_type.allocatable.clone(),

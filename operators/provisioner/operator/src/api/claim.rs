@@ -50,6 +50,13 @@ pub(crate) struct NodeClaimStatus {
     /// The cloud's name for the instance.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
+    /// How many attempts to launch it the cloud has refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1_000_000_000))]
+    pub refused_launches: Option<u32>,
+    /// The image that it was launched from.
+    #[serde(rename = "imageID", skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
     /// The Node, once it has registered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{Claims, hold};
 use crate::api::{NodeClaim, NodeClaimStatus, Operator, UNREGISTERED};
-use crate::cloud::{Cloud, Instance, Launch, Request, StockOut};
+use crate::cloud::{Cloud, Instance, Launch, Request};
 use crate::setbacks::Revision;
 
 impl<C: Cloud> Claims<C> {
@@ -26,7 +26,7 @@ impl<C: Cloud> Claims<C> {
         match self.try_launch(claim, cx).await {
             Ok(Some(instance)) => Ok(instance),
             Ok(None) => {
-                Err(self.abandon(claim, cx, "InsufficientCapacity", "all that it allowed is sold out").await)
+                Err(self.abandon(claim, cx, "InsufficientCapacity", "what it asked for is sold out").await)
             }
             // Whoever wrote a claim by hand will want to read what is wrong with it.
             Err(stop) if claim.pool().is_none() => {
@@ -40,8 +40,8 @@ impl<C: Cloud> Claims<C> {
         }
     }
 
-    /// `None` if every offering is sold out.
-    async fn try_launch(&self, claim: &NodeClaim, cx: &Context) -> Result<Option<Instance>> {
+    /// `None` for lack of capacity.
+    async fn try_launch(&self, claim: &NodeClaim, cx: &mut Context) -> Result<Option<Instance>> {
         let (class, catalog) = self.provisioner.class(cx, &claim.spec.node.node_class_ref.name).await?;
         let (revision, setbacks) = (Revision::of(&*class), &self.provisioner.setbacks);
         let mut allowed = Pool::new("", setbacks.apply(&revision, catalog, Instant::now()));
@@ -61,18 +61,23 @@ impl<C: Cloud> Claims<C> {
         let request = Request {
             claim: &claim.name_any(),
             claim_uid: &claim.uid().unwrap_or_default(),
+            attempt: claim.status.as_ref().and_then(|status| status.refused_launches).unwrap_or(0),
+            pool: claim.pool(),
             offerings,
             labels: &own_labels(claim, &Labels::new()),
             taints: hold::taints(claim).chain([unregistered]).collect(),
         };
-        match self.provisioner.cloud.launch(cx, &class, &request).await? {
-            Launch::Started(instance) => Ok(Some(instance)),
-            Launch::SoldOut(more) => {
-                let tried = request.offerings.iter().map(|(kind, offering)| StockOut::of(kind, offering));
-                setbacks.note_sold_out(&revision, tried.chain(more), Instant::now());
-                Ok(None)
+        let (instance, sold_out) = match self.provisioner.cloud.launch(cx, &class, &request).await? {
+            Launch::Started(instance, sold_out) => (Some(instance), sold_out),
+            Launch::SoldOut(sold_out) => (None, sold_out),
+            Launch::Refused(stop) => {
+                let refused_launches = Some(request.attempt.saturating_add(1));
+                cx.set_status(&NodeClaimStatus { refused_launches, ..NodeClaimStatus::default() })?;
+                return Err(stop);
             }
-        }
+        };
+        setbacks.note_sold_out(&revision, sold_out.into_iter(), Instant::now());
+        Ok(instance)
     }
 }
 
@@ -107,8 +112,13 @@ pub(super) async fn record(claim: &NodeClaim, instance: &Instance, cx: &mut Cont
         cx.patch::<NodeClaim>(&claim.name_any(), Patch::Merge(patch)).await?;
     }
     cx.set_condition("Launched", true, "Launched", "");
+    // A cloud may work the estimates out from the class, which can have changed since the launch.
+    if claim.provider_id().is_some() {
+        return Ok(());
+    }
     cx.set_status(&NodeClaimStatus {
         provider_id: Some(instance.provider_id.clone()),
+        image_id: instance.image.clone(),
         capacity: (&instance.capacity).into(),
         allocatable: (&instance.allocatable).into(),
         attach_slots: instance.attach_slots.clone(),

@@ -64,6 +64,15 @@ impl<C: Cloud> Reconciler for Claims<C> {
         let instance = match self.provisioner.cloud.instance(cx, &claim.uid().unwrap_or_default()).await? {
             Some(instance) if !instance.terminating => instance,
             None if claim.provider_id().is_none() => self.launch(claim, cx, timeouts.launch).await?,
+            None if claim.since("Registered").is_none()
+                && claim.since("Launched").and_then(|at| time_left(at, C::READ_LAG)).is_some() =>
+            {
+                cx.requeue_after(TERMINATION_POLL);
+                return Err(Stop::waiting(
+                    "InstanceNotListed",
+                    "the cloud does not list its new instance yet",
+                ));
+            }
             _ => return Err(self.abandon(claim, cx, "InstanceGone", "its instance was terminated").await),
         };
         launch::record(claim, &instance, cx).await?;

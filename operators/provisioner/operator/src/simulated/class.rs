@@ -29,6 +29,10 @@ pub struct SimulatedNodeClassSpec {
     /// The time from a Node's turning Ready until its CSINode has the attach limit.
     #[schemars(pattern(DELAY), length(max = 32))]
     pub(crate) csi_delay: String,
+    /// The name of an image. Changing it, or removing a zone, makes instances drift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub(crate) image: Option<String>,
     /// Offerings whose launch fails for lack of capacity. As on a real cloud, the catalog does not show it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
@@ -45,6 +49,7 @@ impl Default for SimulatedNodeClassSpec {
             zones: ["us-east-2a", "us-east-2b", "us-east-2c"].map(str::to_owned).into(),
             boot_delay: "1s".to_owned(),
             csi_delay: "0s".to_owned(),
+            image: None,
             stock_outs: Vec::new(),
             launch_error: None,
         }

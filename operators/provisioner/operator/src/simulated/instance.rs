@@ -13,7 +13,7 @@ use seaworthy_planner::model::CsiNode;
 use serde_json::json;
 
 use crate::api::{Amounts, duration};
-use crate::cloud::Instance;
+use crate::cloud::{Instance, NoticeKind};
 use crate::views::{Machine, Seen};
 
 /// A machine of the simulated cloud.
@@ -22,7 +22,7 @@ use crate::views::{Machine, Seen};
     version = "v1",
     kind = "SimulatedInstance",
     status = "SimulatedInstanceStatus",
-    doc = "A machine of the simulated cloud. Deleting it stages an interruption.",
+    doc = "A machine of the simulated cloud. Deleting it stages a loss without warning.",
     printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".spec.labels.node\\.kubernetes\\.io/instance-type"}"#,
     printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName"}"#,
     printcolumn = r#"{"name": "Booted", "type": "boolean", "jsonPath": ".status.booted"}"#,
@@ -39,6 +39,12 @@ pub(crate) struct SimulatedInstanceSpec {
     pub boot_delay: String,
     /// The time from the Node's turning Ready until its CSINode appears.
     pub csi_delay: String,
+    /// The image of its class, at its launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Set this to stage a notice. The provisioner removes it once it has acted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<NoticeKind>,
     /// The labels of its offering.
     pub labels: BTreeMap<String, String>,
     /// The other labels with which it joins.
@@ -69,6 +75,7 @@ impl SimulatedInstance {
         Instance {
             claim_uid: self.spec.claim_uid.clone(),
             provider_id: self.provider_id(),
+            image: self.spec.image.clone(),
             labels: self.spec.labels.clone(),
             capacity: self.spec.capacity.resources(),
             allocatable: self.spec.allocatable.resources(),

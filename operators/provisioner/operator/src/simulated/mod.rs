@@ -11,16 +11,18 @@ use parking_lot::Mutex;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::storage::v1::CSINode;
 use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy::{Access, Cluster, Process};
-use seaworthy_planner::Catalog;
 use seaworthy_planner::catalog::Table;
 use seaworthy_planner::model::CsiNode;
+use seaworthy_planner::{Catalog, label};
+use serde_json::json;
 
 pub(crate) use class::{SimulatedNodeClass, SimulatedNodeClassSpec};
 use instance::{SimulatedInstance, SimulatedInstanceSpec};
 
-use crate::cloud::{Cloud, Instance, Launch, Request};
+use crate::cloud::{Cloud, Drift, Instance, Launch, Notice, Request};
 use crate::views::{Machine, Seen};
 
 /// How many catalogs, one for each list of zones, are kept.
@@ -54,7 +56,7 @@ impl Cloud for SimulatedCloud {
     type Class = SimulatedNodeClass;
 
     fn uses(&self) -> Vec<Access> {
-        vec![Access::watch::<SimulatedInstance>().create().delete()]
+        vec![Access::watch::<SimulatedInstance>().create().patch().delete()]
     }
 
     async fn catalog(&self, _: &Cluster, class: &SimulatedNodeClass) -> Result<Arc<Catalog>> {
@@ -78,17 +80,19 @@ impl Cloud for SimulatedCloud {
         request: &Request<'_>,
     ) -> Result<Launch> {
         if let Some(instance) = self.instance(cluster, request.claim_uid).await? {
-            return Ok(Launch::Started(instance));
+            return Ok(Launch::Started(instance, Vec::new()));
         }
-        let SimulatedNodeClassSpec { boot_delay, csi_delay, stock_outs, launch_error, .. } = &class.spec;
+        let SimulatedNodeClassSpec { boot_delay, csi_delay, image, stock_outs, launch_error, .. } =
+            &class.spec;
         if let Some(message) = launch_error {
             return Err(Stop::retry("LaunchFailed", message));
         }
-        let in_stock = |(kind, offering): &&(&_, &_)| !stock_outs.iter().any(|it| it.covers(kind, offering));
-        let Some((kind, offering)) = request.offerings.iter().find(in_stock) else {
-            let met =
-                stock_outs.iter().filter(|it| request.offerings.iter().any(|(kind, of)| it.covers(kind, of)));
-            return Ok(Launch::SoldOut(met.cloned().collect()));
+        let is_out = |(kind, offering): &&(&_, &_)| stock_outs.iter().any(|it| it.covers(kind, offering));
+        let missed: Vec<_> = request.offerings.iter().take_while(is_out).collect();
+        let met = stock_outs.iter().filter(|it| missed.iter().any(|(kind, of)| it.covers(kind, of)));
+        let sold_out = met.cloned().collect();
+        let Some((kind, offering)) = request.offerings.get(missed.len()) else {
+            return Ok(Launch::SoldOut(sold_out));
         };
         let spec = SimulatedInstanceSpec {
             claim_uid: request.claim_uid.to_owned(),
@@ -96,6 +100,8 @@ impl Cloud for SimulatedCloud {
             launched_at: MicroTime(Timestamp::now()),
             boot_delay: boot_delay.clone(),
             csi_delay: csi_delay.clone(),
+            image: image.clone(),
+            notice: None,
             labels: kind.node_labels(offering),
             join_labels: request.labels.clone(),
             taints: request.taints.clone(),
@@ -104,7 +110,7 @@ impl Cloud for SimulatedCloud {
             attach_slots: kind.attach_slots.clone(),
         };
         let instance = cluster.create(&SimulatedInstance::new(&name_for(request.claim_uid), spec)).await?;
-        Ok(Launch::Started(instance.describe()))
+        Ok(Launch::Started(instance.describe(), sold_out))
     }
 
     async fn instance(&self, cluster: &Cluster, claim_uid: &str) -> Result<Option<Instance>> {
@@ -121,6 +127,34 @@ impl Cloud for SimulatedCloud {
             && instance.metadata.deletion_timestamp.is_none()
         {
             cluster.delete::<SimulatedInstance>(&name, &instance.uid().unwrap_or_default()).await?;
+        }
+        Ok(())
+    }
+
+    async fn drift(
+        &self,
+        cluster: &Cluster,
+        class: &SimulatedNodeClass,
+        claim_uid: &str,
+    ) -> Result<Option<Drift>> {
+        let Some(instance) = self.instance(cluster, claim_uid).await? else { return Ok(None) };
+        if instance.image != class.spec.image {
+            return Ok(Some(Drift::new("ImageDrift", "its class has another image")));
+        }
+        let zone = instance.labels.get(label::ZONE).filter(|zone| !class.spec.zones.contains(zone));
+        Ok(zone.map(|zone| Drift::new("ZoneDrift", format!("its class no longer lists {zone}"))))
+    }
+
+    async fn notices(&self, cluster: &Cluster) -> Result<Vec<Notice>> {
+        let notice = |it: &Arc<SimulatedInstance>| Some(Notice::new(&it.spec.claim_uid, it.spec.notice?, ""));
+        Ok(cluster.list::<SimulatedInstance>()?.iter().filter_map(notice).collect())
+    }
+
+    async fn acknowledge(&self, cluster: &Cluster, notice: &Notice) -> Result {
+        let name = name_for(&notice.claim_uid);
+        if cluster.get::<SimulatedInstance>(&name)?.is_some_and(|it| it.spec.notice == Some(notice.kind)) {
+            let patch = json!({"spec": {"notice": null}});
+            cluster.patch::<SimulatedInstance>(&name, Patch::Merge(patch)).await?;
         }
         Ok(())
     }
