@@ -29,11 +29,15 @@
 //!    offers. Rules that span nodes, such as a spread over zones, are settled here by narrowing that set.
 //! 4. What is left is bin packing with prices. Nodes are *packed* across groups, exactly if the problem is
 //!    small, and otherwise greedily with a fixed amount of work for each pod.
+//!
+//! [`consolidate()`] and [`vacate`] shrink a cluster with the same solver: they take the pods off some nodes, and
+//! repeat steps 3 and 4 for those.
 
 pub mod catalog;
 pub mod label;
 pub mod model;
 
+mod consolidate;
 mod interner;
 mod offers;
 mod pack;
@@ -44,6 +48,7 @@ mod solve;
 mod topology;
 
 pub use catalog::{Catalog, Price};
+pub use consolidate::{Candidate, Consolidation, Move, Stay, consolidate, vacate};
 pub use plan::{NewNode, Placement, Plan, Unplaced};
 pub use reason::{Reason, Refusal, SpreadProblem, VolumeProblem};
 pub use snapshot::Snapshot;

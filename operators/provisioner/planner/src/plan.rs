@@ -2,9 +2,10 @@
 
 use crate::catalog::{InstanceType, Offering};
 use crate::model::{Labels, Node, Pod, Pool, Resources};
-use crate::{Price, Refusal};
+use crate::{Price, Refusal, label};
 
-/// What to do about the pending pods of a [`Snapshot`](crate::Snapshot). Each of them appears exactly once.
+/// What to do about the pending pods of a [`Snapshot`](crate::Snapshot). Each of them appears exactly once,
+/// and so does each movable pod of a node that is [leaving](crate::model::NodeState::Leaving).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Plan<'a> {
@@ -45,6 +46,33 @@ pub struct NewNode<'a> {
     pub requests: Resources,
     /// Its pods.
     pub pods: Vec<&'a Pod>,
+}
+
+impl NewNode<'_> {
+    /// The running node that its first choice becomes, without any pod.
+    pub fn to_node(&self, name: &str) -> Node {
+        let mut labels = self.labels.clone();
+        labels.extend(self.instance_type.node_labels(self.offering));
+        let own = [(label::HOSTNAME, name), (label::REGISTERED, "true"), (label::INITIALIZED, "true")];
+        labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        Node {
+            name: name.to_owned(),
+            labels,
+            taints: self.pool.taints.clone(),
+            capacity: self.instance_type.capacity.clone(),
+            allocatable: self.instance_type.allocatable.clone(),
+            attach_slots: self.instance_type.attach_slots.clone(),
+            ..Node::default()
+        }
+    }
+
+    /// What it costs if the cloud picks the dearest of its types and zones.
+    pub(crate) fn highest_price(&self) -> Price {
+        let offerings = self.instance_types.iter().flat_map(|kind| &kind.offerings);
+        let allowed = offerings
+            .filter(|it| it.capacity_type == self.offering.capacity_type && self.zones.contains(&&*it.zone));
+        allowed.map(|it| it.price).max().unwrap_or(self.offering.price)
+    }
 }
 
 /// Pending pods that fit a node that exists or is in flight.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::meta::Metadata;
 use super::{Labels, Resources, Taint};
+use crate::label;
 
 /// Whether a node takes pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +19,15 @@ pub enum NodeState {
     InFlight,
     /// It does not: it is cordoned, not Ready or being deleted. Its pods and its capacity still count.
     Closed,
+    /// It does not, and it is being drained: its [movable](super::Pod::is_movable) pods are planned for as if they
+    /// were pending. Its capacity still counts.
+    Leaving,
+}
+
+impl NodeState {
+    pub(crate) fn is_open(self) -> bool {
+        matches!(self, Self::Running | Self::InFlight)
+    }
 }
 
 /// A node that exists or has been asked for.
@@ -41,6 +51,19 @@ pub struct Node {
     pub attach_slots: BTreeMap<String, i64>,
     /// The pods that an earlier plan put here, as `namespace/name`. They keep their places while they fit.
     pub planned: Vec<String>,
+}
+
+impl Node {
+    /// The value of the well-known label `key`, under that name or one of its [aliases](label::ALIASES).
+    pub fn label(&self, key: &str) -> Option<&str> {
+        let aliases = label::ALIASES.iter().filter(|(_, it)| *it == key).map(|(alias, _)| *alias);
+        [key].into_iter().chain(aliases).find_map(|key| self.labels.get(key)).map(String::as_str)
+    }
+
+    /// How it is paid for: `on-demand`, unless its label says otherwise.
+    pub fn capacity_type(&self) -> &str {
+        self.label(label::CAPACITY_TYPE).unwrap_or("on-demand")
+    }
 }
 
 #[derive(Deserialize)]

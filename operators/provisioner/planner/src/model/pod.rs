@@ -71,6 +71,18 @@ impl Pod {
         self.node.is_none() && !self.terminating && !self.finished && self.daemon_set().is_none()
     }
 
+    /// Whether it needs another node if its own goes. A StatefulSet's pod does even while it terminates, since
+    /// its successor appears only afterwards.
+    pub fn is_movable(&self) -> bool {
+        let gone = self.finished || (self.terminating && !self.is_owned_by("StatefulSet"));
+        self.node.is_some() && !gone && !self.is_owned_by("DaemonSet") && !self.is_owned_by("Node")
+    }
+
+    /// Whether it only stands for room in a CapacityBuffer.
+    pub fn is_placeholder(&self) -> bool {
+        self.is_owned_by("CapacityBuffer")
+    }
+
     /// Whether it mounts a PersistentVolumeClaim.
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty()
@@ -99,6 +111,10 @@ impl Pod {
         self.requests
             .iter()
             .all(|(name, amount)| amount == 0 || allocatable.get(name).is_some_and(|it| it > 0))
+    }
+
+    fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
 
     pub(crate) fn daemon_set(&self) -> Option<&str> {

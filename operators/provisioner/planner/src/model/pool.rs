@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Labels, Requirement, Resources, Taint};
-use crate::Catalog;
+use super::{Labels, Node, Requirement, Resources, Taint};
+use crate::{Catalog, Price, label};
 
 /// The nodes that may be launched under one name.
 #[derive(Clone, Debug)]
@@ -40,5 +40,13 @@ impl Pool {
             limits: Resources::default(),
             blocked: None,
         }
+    }
+
+    /// What the catalog asks for a node with the labels of `node`. One that does not say how it is paid for is
+    /// on-demand.
+    pub fn price_of(&self, node: &Node) -> Option<Price> {
+        let (kind, zone) = (self.catalog.get(node.label(label::INSTANCE_TYPE)?)?, node.label(label::ZONE)?);
+        let mut offerings = kind.offerings.iter();
+        offerings.find(|it| it.zone == zone && it.capacity_type == node.capacity_type()).map(|it| it.price)
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn solve(shapes: &Shapes, order: &Contents, allowance: &Allowance, ef
     {
         return packing;
     }
-    let mut random = Random::new();
+    let mut random = Random::seeded(0);
     let (mut best, _) = rounds(shapes, order, allowance, (0..ROUNDS, effort / 2), &mut random);
     if !best.left_over.is_empty() || is_tight(shapes, &best) {
         best = ration(shapes, order, allowance, best, effort / 8);

@@ -13,12 +13,24 @@ mod shapes;
 
 use crate::offers::{Allowance, Amounts, Offers, Set};
 use crate::topology::HostRules;
+pub(crate) use random::Random;
 use shapes::Shapes;
 
 /// Steps for trying alternatives, on a problem of up to [`SMALL`] units. A larger problem gets fewer: what it
 /// can waste at its ends is a smaller part of its price.
 const EFFORT: u64 = 6_000_000;
 const SMALL: u64 = 1_000;
+/// The most steps for each unit, in a [`Care::Quick`] packing.
+const QUICK: u64 = 3_000;
+
+/// How hard a packing is tried.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Care {
+    #[default]
+    Thorough,
+    /// For one of many that are compared.
+    Quick,
+}
 
 /// Something to pack, of which there may be many.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,9 +60,11 @@ pub(crate) fn pack(
     items: &[Item],
     mut counts: Vec<u32>,
     allowance: &mut Allowance,
+    care: Care,
 ) -> Vec<Bin> {
     let total = units(counts.iter().copied()).max(1);
     let effort = EFFORT * SMALL / total.max(SMALL);
+    let effort = if care == Care::Quick { effort.min(QUICK * total) } else { effort };
     let mut bins = Vec::new();
     for tier in offers.tiers.clone() {
         let shapes = Shapes::new(offers, items, &counts, tier);

@@ -1,13 +1,13 @@
-//! A xorshift generator. It is our own, and its seed is fixed, so that a plan never changes with a dependency.
+//! A xorshift generator. It is our own, so that a plan never changes with a dependency.
 
-pub(super) struct Random(u64);
+pub(crate) struct Random(u64);
 
 impl Random {
-    pub(super) fn new() -> Self {
-        Self(0x9e37_79b9_7f4a_7c15)
+    pub(crate) fn seeded(seed: u64) -> Self {
+        Self((seed << 1 | 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
-    pub(super) fn below(&mut self, bound: usize) -> usize {
+    pub(crate) fn below(&mut self, bound: usize) -> usize {
         self.0 ^= self.0 << 13;
         self.0 ^= self.0 >> 7;
         self.0 ^= self.0 << 17;

@@ -12,13 +12,14 @@ use crate::model::Resources;
 use crate::offers::{Offers, Set, add, charges, fits};
 
 /// Alternatives cost at most this many percent more, unless `minValues` needs dearer ones.
-const NEAR_PERCENT: u64 = 20;
+pub(super) const NEAR_PERCENT: u64 = 20;
 const MAX_TYPES: usize = 20;
 
 pub(super) fn new_nodes<'a>(
     cluster: &Cluster<'a>,
     offers: &mut Offers,
     outcome: &mut Outcome,
+    near_percent: u64,
 ) -> Vec<NewNode<'a>> {
     let expected = offers.sets.minus(offers.sets.all, outcome.unexpected);
     let offers = &*offers;
@@ -31,7 +32,7 @@ pub(super) fn new_nodes<'a>(
         sets.extend(Some(expected).filter(|expected| offers.sets[*expected][bin.offer]));
         sets.sort_unstable();
         sets.dedup();
-        let choice = Choice::new(offers, bin.offer, &sets, &load);
+        let choice = Choice::new(offers, bin.offer, &sets, &load, near_percent);
 
         // `offers` lives no longer than the solver, so the plan borrows the same things from the pool.
         let pool = cluster.pools[offer.pool];
@@ -90,9 +91,9 @@ struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    fn new(offers: &Offers<'a>, chosen: usize, sets: &[Set], load: &[i64]) -> Self {
+    fn new(offers: &Offers<'a>, chosen: usize, sets: &[Set], load: &[i64], near_percent: u64) -> Self {
         let first = &offers.list[chosen];
-        let near = first.offering.price.0 + first.offering.price.0 * NEAR_PERCENT / 100;
+        let near = first.offering.price.0 + first.offering.price.0 * near_percent / 100;
         let mut wanted: Vec<_> = (offers.pools[first.pool].requirements.iter())
             .filter_map(|it| Some((it.key.as_str(), it.min_values? as usize, FxHashSet::default())))
             .collect();

@@ -1,6 +1,7 @@
 //! Gives each pending pod a node that exists, or else the set of offers that its new node must come from.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
@@ -32,7 +33,7 @@ pub(super) struct Bundle {
 }
 
 pub(super) struct Assignment<'a> {
-    pub hosts: Vec<Host<'a>>,
+    pub hosts: Vec<Rc<Host<'a>>>,
     pub counts: Counts,
     /// What is to be packed, and for each item the units that it stands for.
     pub items: Interner<Item>,
@@ -56,19 +57,15 @@ impl<'a> Assignment<'a> {
             counts: world.counts.clone(),
             items: Interner::default(),
             units: Vec::new(),
-            waiting: world
-                .demand
-                .groups
-                .iter()
-                .map(|group| group.members.iter().copied().collect())
-                .collect(),
+            waiting: vec![VecDeque::new(); world.demand.groups.len()],
             bundles: Vec::new(),
             bundles_with: FxHashMap::default(),
             unexpected: BTreeSet::new(),
             quotas,
         };
+        world.job.members.iter().for_each(|(&group, pods)| state.waiting[group].extend(pods));
         state.keep_seats(world);
-        let (order, groups) = (world.order.clone(), &world.demand.groups);
+        let (order, groups) = (world.job.order.clone(), &world.demand.groups);
         let mut turn = Vec::new();
         for equals in order.chunk_by(|&a, &b| groups[a].pod.priority == groups[b].pod.priority) {
             turn.extend(equals);
@@ -91,7 +88,7 @@ impl<'a> Assignment<'a> {
 
     fn keep_seats(&mut self, world: &mut World<'a>) {
         let seats: FxHashMap<_, _> = world.cluster.seats.iter().copied().collect();
-        for group in world.order.clone().into_iter().filter(|_| !seats.is_empty()) {
+        for group in world.job.order.clone().into_iter().filter(|_| !seats.is_empty()) {
             for pod in std::mem::take(&mut self.waiting[group]) {
                 let mut search =
                     seats.get(&pod).map(|&node| Search::new(world, self, group, 0, Scope::Seat(node)));
@@ -130,9 +127,10 @@ impl<'a> Assignment<'a> {
     }
 
     fn place_running(&mut self, world: &mut World<'a>, group: usize) {
+        let kept = world.job.enjoyed.get(&group).copied().unwrap_or(0);
         // A spread by hostname allows one more round each time that the emptiest node gains a pod.
         loop {
-            let search = Search::new(world, self, group, 0, Scope::Running);
+            let search = Search::new(world, self, group, kept, Scope::Running);
             if !self.fill(world, search) {
                 break;
             }
@@ -141,6 +139,7 @@ impl<'a> Assignment<'a> {
 
     fn place_anywhere(&mut self, world: &mut World<'a>, group: usize) {
         let all = world.classes[world.demand.groups[group].class].all_preferences();
+        let all = world.job.enjoyed.get(&group).copied().unwrap_or(all);
         let mut kept = Some(all);
         while let Some(preferences) = kept {
             let search = Search::new(world, self, group, preferences, Scope::Anywhere);
@@ -170,7 +169,7 @@ impl<'a> Assignment<'a> {
     fn relax(&self, world: &mut World<'a>, group: usize, pod: usize, all: Kept) -> Option<Kept> {
         let mut works =
             |kept| Search::new(world, self, group, kept, Scope::Anywhere).find(world, self, pod).is_some();
-        let bits = (0..all.count_ones()).map(|bit| 1 << bit);
+        let bits = (0..Kept::BITS).map(|bit| 1 << bit).filter(|bit| all & bit != 0);
         works(0).then(|| bits.fold(0, |kept, bit| if works(kept | bit) { kept | bit } else { kept }))
     }
 
@@ -192,7 +191,7 @@ impl<'a> Assignment<'a> {
         let opening = match spot {
             Spot::Host(node) => {
                 let needs = search.needs(world, self, pod, node);
-                let host = &mut self.hosts[node];
+                let host = Rc::make_mut(&mut self.hosts[node]);
                 add(&mut host.free, &needs, -1);
                 host.rules.merge(&presence.host, 1);
                 host.volumes.extend(world.mounts[pod].attachments.iter().map(|(_, volume)| *volume));

@@ -113,7 +113,7 @@ fn attempt<'a>(world: &mut World<'a>, quotas: Quotas) -> Outcome<'a> {
     let (mut state, mut allowance) = (Assignment::new(world, quotas), world.allowance.clone());
     let counts = state.units.iter().map(|units| units.len() as u32).collect();
     let (mut bins, mut fates) = (Vec::new(), FxHashMap::<_, Fate>::default());
-    for bin in pack(&mut world.offers, &state.items, counts, &mut allowance) {
+    for bin in pack(&mut world.offers, &state.items, counts, &mut allowance, world.job.care) {
         let limited = !allowance.left(world.offers.list[bin.offer].pool).is_empty();
         let mut copies = vec![Vec::new(); bin.copies as usize];
         for pods in &mut copies {

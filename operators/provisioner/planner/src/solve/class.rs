@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
+
 use super::storage::Reach;
-use crate::model::{Effect, Node, NodeState, NodeTerm, Pod};
+use crate::model::{Effect, Node, NodeTerm, Pod};
 use crate::offers::{Offers, Set};
 use crate::topology::{Cell, HostRules, Presence, Term, Topology};
 
@@ -26,7 +28,7 @@ pub(super) struct Class<'a> {
     /// `set`, divided by the domains that matter to its rules or to those of others about it.
     pub cells: Rc<[Cell]>,
     /// The open nodes that they allow.
-    pub nodes: Vec<usize>,
+    pub nodes: Rc<[usize]>,
     pub required: Vec<Term<'a>>,
     /// Most important first.
     pub preferences: Vec<Preference<'a>>,
@@ -38,17 +40,17 @@ pub(super) struct Level<'a> {
     /// The offers that its selectors, volumes and tolerations allow, and whose daemons it can live with.
     pub set: Set,
     /// The class's nodes that the preferences allow.
-    pub nodes: Vec<usize>,
+    pub nodes: Rc<[usize]>,
     pub terms: Vec<Term<'a>>,
     /// Its rules on a node where a spread by hostname is judged against an empty node.
     pub host: HostRules,
 }
 
 impl<'a> Class<'a> {
-    /// The class is complete after [`Self::finish`], which must wait until all classes have made their terms.
+    /// `nodes` is what [`open_to`] gives. The class is complete after [`Self::finish`], which must wait until all classes have made their terms.
     pub(super) fn new(
         (pod, reach): (&'a Pod, &'a Reach<'a>),
-        nodes: &[&Node],
+        nodes: Rc<[usize]>,
         daemons: &[Pod],
         topology: &mut Topology<'a>,
         offers: &mut Offers<'a>,
@@ -57,17 +59,6 @@ impl<'a> Class<'a> {
         let selected = if reach.node.is_some() { Set::EMPTY } else { offers.selected_by(rules) };
         let reachable = reach.terms.iter().fold(selected, |set, terms| offers.matching(set, terms));
         let set = offers.tolerated_by(reachable, rules, false);
-        let allows = |node: &Node| {
-            node.state != NodeState::Closed
-                && rules.selects(&node.name, &node.labels)
-                && rules.untolerated(&node.taints, false).is_none()
-                && reach.node.is_none_or(|name| name == node.name)
-                && reach
-                    .terms
-                    .iter()
-                    .all(|terms| terms.iter().any(|term| term.matches(&node.name, &node.labels)))
-        };
-        let allowed: Vec<_> = (0..nodes.len()).filter(|&node| allows(nodes[node])).collect();
 
         let mut required = topology.register(pod, offers);
         let near: Vec<_> = rules.affinity.iter().filter(|term| term.weight.is_none()).collect();
@@ -105,12 +96,12 @@ impl<'a> Class<'a> {
         preferences.sort_by_key(|(rank, weight, _)| (*rank, Reverse(*weight)));
         let preferences = preferences.into_iter().map(|(.., it)| it).take(Kept::BITS as usize).collect();
         let (cells, presence) = (Rc::default(), Presence { counted: sharers, ..Presence::default() });
-        Self { pod, reach, set, cells, nodes: allowed, required, preferences, presence }
+        Self { pod, reach, set, cells, nodes, required, preferences, presence }
     }
 
     pub(super) fn finish(&mut self, topology: &mut Topology<'a>, offers: &mut Offers<'a>) {
         let sharers =
-            std::mem::replace(&mut self.presence, topology.presence(self.pod, &self.required)).counted;
+            std::mem::replace(&mut self.presence, topology.presence(self.pod, &self.required, false)).counted;
         self.presence.counted.extend(sharers);
         let tallies = self.terms(Kept::MAX).flat_map(Term::tallies).chain(&self.presence.counted).copied();
         self.cells = topology.cells(self.set, tallies, offers);
@@ -137,15 +128,13 @@ impl<'a> Class<'a> {
     ) -> Level<'a> {
         let (mut set, mut allowed, rules) = (self.set, self.nodes.clone(), &self.pod.rules);
         for preference in self.kept(kept) {
+            if !matches!(preference, Preference::Pods(_)) {
+                let suits = |&node: &usize| self.likes_node(preference, nodes[node]);
+                allowed = allowed.iter().copied().filter(suits).collect();
+            }
             match preference {
-                Preference::Untainted => {
-                    set = offers.tolerated_by(set, rules, true);
-                    allowed.retain(|&node| rules.untolerated(&nodes[node].taints, true).is_none());
-                }
-                Preference::Nodes(term) => {
-                    set = offers.matching(set, std::slice::from_ref(term));
-                    allowed.retain(|&node| term.matches(&nodes[node].name, &nodes[node].labels));
-                }
+                Preference::Untainted => set = offers.tolerated_by(set, rules, true),
+                Preference::Nodes(term) => set = offers.matching(set, std::slice::from_ref(term)),
                 Preference::Pods(_) => {}
             }
         }
@@ -194,7 +183,35 @@ impl<'a> Class<'a> {
             || daemon.guards.iter().any(|tally| self.presence.counted.contains(tally))
     }
 
+    /// Whether `node` meets a preference, as far as its labels and taints decide.
+    pub(super) fn likes_node(&self, preference: &Preference, node: &Node) -> bool {
+        match preference {
+            Preference::Untainted => self.pod.rules.untolerated(&node.taints, true).is_none(),
+            Preference::Nodes(term) => term.matches(&node.name, &node.labels),
+            Preference::Pods(_) => true,
+        }
+    }
+
     fn kept(&self, kept: Kept) -> impl Iterator<Item = &Preference<'a>> {
         self.preferences.iter().enumerate().filter(move |(bit, _)| kept >> bit & 1 == 1).map(|(_, it)| it)
     }
+}
+
+/// For each class: the open nodes that its selectors, volumes and tolerations allow. Most classes share a list.
+pub(super) fn open_to(classes: &[(&Pod, &Reach)], nodes: &[&Node]) -> Vec<Rc<[usize]>> {
+    let (mut known, mut lists) = (FxHashMap::<_, Rc<[usize]>>::default(), Vec::new());
+    for &(Pod { rules, .. }, reach) in classes {
+        let allows = |node: &Node| {
+            let matches = |term: &NodeTerm| term.matches(&node.name, &node.labels);
+            node.state.is_open()
+                && rules.selects(&node.name, &node.labels)
+                && rules.untolerated(&node.taints, false).is_none()
+                && reach.node.is_none_or(|name| name == node.name)
+                && reach.terms.iter().all(|terms| terms.iter().any(matches))
+        };
+        let list = known.entry((&rules.node_selector, &rules.node_terms, &rules.tolerations, reach));
+        lists
+            .push(list.or_insert_with(|| (0..nodes.len()).filter(|&it| allows(nodes[it])).collect()).clone());
+    }
+    lists
 }

@@ -11,7 +11,10 @@ pub(super) struct Cluster<'a> {
     pub nodes: Vec<&'a Node>,
     /// By node: the pods that are bound to it, or that wait there for a preemption to end.
     pub residents: Vec<Vec<&'a Pod>>,
+    /// The pods that need a place, or would if their node went.
     pub pending: Vec<&'a Pod>,
+    /// By pending pod: the node of which it is also a resident, if that node is only on trial.
+    pub homes: Vec<Option<usize>>,
     /// The pod that each DaemonSet will put on a new node.
     pub daemons: Vec<Pod>,
     /// The places that pending pods already have, as `(pod, node)`.
@@ -21,7 +24,8 @@ pub(super) struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub(super) fn new(snapshot: &Snapshot<'a>) -> Self {
+    pub(super) fn new(snapshot: &Snapshot<'a>, on_trial: &[&Node]) -> Self {
+        let on_trial: FxHashSet<_> = on_trial.iter().map(|node| &node.name).collect();
         let (mut pools, mut nodes) = (snapshot.pools.clone(), snapshot.nodes.clone());
         pools.sort_by_key(|pool| &pool.name);
         nodes.sort_by_key(|node| (node.state, &node.name));
@@ -35,28 +39,39 @@ impl<'a> Cluster<'a> {
         let (mut residents, mut waiting) = (vec![Vec::new(); nodes.len()], Vec::new());
         for &pod in snapshot.pods.iter().filter(|pod| !pod.finished) {
             match pod.node.as_ref().and_then(|name| by_name.get(name)) {
+                Some(&node) if pod.is_movable() && on_trial.contains(&nodes[node].name) => {
+                    residents[node].push(pod);
+                    waiting.push((pod, Some(node)));
+                }
+                Some(&node) if pod.is_movable() && nodes[node].state == NodeState::Leaving => {
+                    waiting.push((pod, None));
+                }
                 Some(&node) => residents[node].push(pod),
-                None if pod.is_pending() => waiting.push(pod),
+                None if pod.is_pending() => waiting.push((pod, None)),
                 None => {}
             }
         }
-        waiting.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        waiting.sort_by(|(a, _), (b, _)| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
 
         let (mut pending, mut seats, mut preemptors) = (Vec::new(), Vec::new(), Vec::new());
-        for pod in waiting {
+        let mut homes = Vec::new();
+        for (pod, home) in waiting {
             let seat = planned.get(&(pod.namespace.as_str(), pod.name.as_str())).copied();
             let nominated = pod.nominated_node.as_ref().and_then(|name| by_name.get(name)).copied();
             let has_victims = |node: usize| residents[node].iter().any(|other| other.priority < pod.priority);
             match nominated {
-                Some(node) if seat != nominated && has_victims(node) => preemptors.push((pod, node)),
+                Some(node) if pod.node.is_none() && seat != nominated && has_victims(node) => {
+                    preemptors.push((pod, node));
+                }
                 _ => {
                     seats.extend(seat.map(|node| (pending.len(), node)));
                     pending.push(pod);
+                    homes.push(home);
                 }
             }
         }
         preemptors.iter().for_each(|&(pod, node)| residents[node].push(pod));
-        Self { pools, nodes, residents, pending, daemons: daemons(snapshot), seats, preemptors }
+        Self { pools, nodes, residents, pending, homes, daemons: daemons(snapshot), seats, preemptors }
     }
 
     /// The daemons that belong on a node and have no pod there yet.
@@ -66,7 +81,7 @@ impl<'a> Cluster<'a> {
             residents.filter_map(|pod| Some((&*pod.namespace, pod.daemon_set()?))).collect();
         (0..self.daemons.len()).filter(move |&daemon| {
             let daemon = &self.daemons[daemon];
-            node.state != NodeState::Closed
+            node.state.is_open()
                 && !landed.contains(&(&*daemon.namespace, &*daemon.name))
                 && daemon.runs_on(node)
         })

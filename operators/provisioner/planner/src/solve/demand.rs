@@ -16,8 +16,6 @@ pub(super) struct Group<'a> {
     /// In [`Demand::classes`].
     pub class: usize,
     pub requests: Amounts,
-    /// In [`Cluster::pending`].
-    pub members: Vec<usize>,
 }
 
 pub(super) struct Demand<'a> {
@@ -25,6 +23,8 @@ pub(super) struct Demand<'a> {
     /// One pod for each class: pods that may go to the same places, whatever their size.
     pub classes: Vec<(&'a Pod, &'a Reach<'a>)>,
     pub groups: Vec<Group<'a>>,
+    /// By pending pod: its group, or else its place in `refused`.
+    pub group_of: Vec<Result<usize, usize>>,
     /// The pods that no pool can help.
     pub refused: Vec<(Vec<usize>, Reason)>,
 }
@@ -36,6 +36,7 @@ impl<'a> Demand<'a> {
         let (mut class_keys, mut group_keys) = (Interner::default(), Interner::default());
         let (mut classes, mut groups) = (Vec::new(), Vec::<Group>::new());
         let (mut refused, mut refusals) = (Vec::<(Vec<_>, _)>::new(), FxHashMap::default());
+        let mut group_of = Vec::new();
         for (index, (&pod, mounts)) in cluster.pending.iter().zip(mounts).enumerate() {
             let unsupported = pod.rules.unmodelled.map(Reason::Unsupported);
             if let Some(reason) =
@@ -46,6 +47,7 @@ impl<'a> Demand<'a> {
                     Some((members, _)) => members.push(index),
                     None => refused.push((vec![index], reason)),
                 }
+                group_of.push(Err(at));
                 continue;
             }
             let labels: Vec<_> =
@@ -55,11 +57,17 @@ impl<'a> Demand<'a> {
                 classes.push((pod, &mounts.reach));
             }
             let drivers: Vec<_> = mounts.attachments.iter().map(|(driver, _)| *driver).collect();
-            let group = group_keys.intern((class, &*pod.requests, pod.priority, drivers));
+            let group = group_keys.intern((
+                class,
+                &*pod.requests,
+                pod.priority,
+                cluster.homes[index].is_some(),
+                drivers,
+            ));
             if group == groups.len() {
-                groups.push(Group { pod, class, requests: Vec::new(), members: Vec::new() });
+                groups.push(Group { pod, class, requests: Vec::new() });
             }
-            groups[group].members.push(index);
+            group_of.push(Ok(group));
         }
 
         let mut catalogs = FxHashSet::default();
@@ -77,7 +85,7 @@ impl<'a> Demand<'a> {
                 group.requests[slot] += 1;
             }
         }
-        Self { dimensions, classes, groups, refused }
+        Self { dimensions, classes, groups, group_of, refused }
     }
 }
 

@@ -2,21 +2,29 @@
 
 use super::Outcome;
 use super::class::Class;
+use super::cluster::Cluster;
 use super::search::{Scope, Search};
 use super::world::World;
 use crate::model::{NodeTerm, Operator, Requirement, Resources};
 use crate::offers::{Dimension, Offers, Set, charges, fits};
-use crate::{Reason, SpreadProblem, label};
+use crate::{Reason, Refusal, SpreadProblem, label};
 
-/// Each with the number of its pool, nearest miss first.
-pub(super) fn refusals(world: &mut World, outcome: &Outcome, group: usize) -> Vec<(Option<usize>, Reason)> {
+/// Nearest miss first.
+pub(super) fn refusals<'a>(
+    cluster: &Cluster<'a>,
+    world: &mut World,
+    outcome: &Outcome,
+    group: usize,
+) -> Vec<Refusal<'a>> {
     let mut search = Search::new(world, &outcome.state, group, 0, Scope::Anywhere);
-    let pools = 0..world.cluster.pools.len();
-    let mut refusals: Vec<_> =
-        pools.map(|pool| (Some(pool), objection(world, outcome, &mut search, pool))).collect();
-    refusals.sort_by_key(|(_, reason)| reason.distance());
+    let refusal = |pool: usize| Refusal {
+        pool: Some(&cluster.pools[pool].name),
+        reason: objection(world, outcome, &mut search, pool),
+    };
+    let mut refusals: Vec<_> = (0..cluster.pools.len()).map(refusal).collect();
+    refusals.sort_by_key(|it| it.reason.distance());
     if refusals.is_empty() {
-        refusals.push((None, Reason::NoPools));
+        refusals.push(Refusal { pool: None, reason: Reason::NoPools });
     }
     refusals
 }

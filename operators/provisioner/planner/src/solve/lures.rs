@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::class::Class;
-use super::demand::Demand;
+use super::demand::Group;
 use crate::offers::Offers;
 use crate::topology::{Counts, Site, Term, Topology};
 
@@ -15,9 +15,14 @@ const DEPTH: usize = 8;
 pub(super) struct Lures(FxHashMap<usize, Vec<Vec<u32>>>);
 
 impl Lures {
-    pub(super) fn new(demand: &Demand, classes: &[Class], topology: &Topology, offers: &mut Offers) -> Self {
+    pub(super) fn new(
+        groups: &[&Group],
+        classes: &[Class],
+        topology: &Topology,
+        offers: &mut Offers,
+    ) -> Self {
         let mut followers = Vec::new();
-        for group in &demand.groups {
+        for group in groups {
             let class = &classes[group.class];
             let near = class.required.iter().filter(|term| matches!(term, Term::Near { .. }));
             for &tally in near.flat_map(Term::tallies).filter(|&&tally| topology.axis_of(tally).is_some()) {

@@ -128,7 +128,7 @@ impl<'a> Search<'a> {
             let open: Vec<_> = open.collect();
             return host.map(Spot::Host).or_else(|| self.find_bundle(world, state, tally, &open));
         }
-        let served = |site| world.lures.served(class, site, topology, counts);
+        let served = |site| world.job.lures.served(class, site, topology, counts);
         // Between equal prices, keep even the spreads that count this pod.
         let crowding = |site| -> u32 {
             let spreads = class.presence.counted.iter().filter(|&&tally| topology.is_for_spread(tally));

@@ -1,7 +1,8 @@
 //! What a pod's volumes ask of its node.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::cluster::Cluster;
 use crate::catalog::EBS_DRIVER;
 use crate::model::{ClaimRef, NodeTerm, Pod, StorageClass, Volume, VolumeClaim};
 use crate::{Reason, Snapshot, VolumeProblem};
@@ -24,11 +25,13 @@ pub(super) struct Reach<'a> {
     pub shared: Vec<(&'a str, &'a str)>,
 }
 
+/// Volumes, each with the driver whose slot it takes.
+pub(super) type Attachments<'a> = Vec<(&'a str, VolumeId<'a>)>;
+
 #[derive(Debug, Default)]
 pub(super) struct Mounts<'a> {
     pub reach: Reach<'a>,
-    /// Each distinct volume, with the driver whose slot it takes.
-    pub attachments: Vec<(&'a str, VolumeId<'a>)>,
+    pub attachments: Attachments<'a>,
     /// The first claim that cannot be used.
     pub problem: Option<Reason>,
 }
@@ -38,8 +41,8 @@ pub(super) struct Storage<'a> {
     volumes: FxHashMap<&'a str, &'a Volume>,
     classes: FxHashMap<&'a str, &'a StorageClass>,
     default_class: Option<&'a StorageClass>,
-    /// The `ReadWriteOncePod` claims that a pod has.
-    taken: FxHashSet<(&'a str, &'a str)>,
+    /// The `ReadWriteOncePod` claims that a pod has, each with that pod's name.
+    taken: FxHashMap<(&'a str, &'a str), &'a str>,
 }
 
 impl<'a> Storage<'a> {
@@ -52,28 +55,30 @@ impl<'a> Storage<'a> {
             default_class: defaults
                 .max_by_key(|it| (&it.default_since, std::cmp::Reverse(&it.name)))
                 .copied(),
-            taken: FxHashSet::default(),
+            taken: FxHashMap::default(),
         }
     }
 
-    /// [`Self::mount`] for all pending pods.
-    pub(super) fn mount_all(&mut self, pods: &[&'a Pod]) -> Vec<Mounts<'a>> {
-        let mut all: Vec<_> = pods.iter().map(|pod| self.mount(pod)).collect();
+    /// The volumes of each node's residents, and the mounts of each pending pod.
+    pub(super) fn mount_all(mut self, cluster: &Cluster<'a>) -> (Vec<Attachments<'a>>, Vec<Mounts<'a>>) {
+        let on_node = |pods: &Vec<&'a Pod>| pods.iter().flat_map(|pod| self.mount(pod).attachments).collect();
+        let attached = cluster.residents.iter().map(on_node).collect();
+        let mut all: Vec<_> = cluster.pending.iter().map(|pod| self.mount(pod)).collect();
         let mut users = FxHashMap::default();
         all.iter()
             .flat_map(|mounts| &mounts.reach.shared)
             .for_each(|claim| *users.entry(*claim).or_insert(0) += 1);
         all.iter_mut().for_each(|mounts| mounts.reach.shared.retain(|claim| users[claim] > 1));
-        all
+        (attached, all)
     }
 
-    /// Call it once for each pod, bound pods first: the first to mount a `ReadWriteOncePod` claim has it.
+    /// Call it for bound pods first: the first to mount a `ReadWriteOncePod` claim has it.
     pub(super) fn mount(&mut self, pod: &'a Pod) -> Mounts<'a> {
         let mut mounts = Mounts::default();
         for (index, claim) in pod.claims.iter().enumerate() {
             let (ClaimRef::Existing(name) | ClaimRef::Generated { name, .. }) = claim;
             if !pod.claims[..index].contains(claim)
-                && let Err(problem) = self.add(&mut mounts, &pod.namespace, name, claim)
+                && let Err(problem) = self.add(&mut mounts, pod, name, claim)
             {
                 mounts.problem.get_or_insert(Reason::Volume { claim: name.clone(), problem });
             }
@@ -84,10 +89,11 @@ impl<'a> Storage<'a> {
     fn add(
         &mut self,
         mounts: &mut Mounts<'a>,
-        namespace: &'a str,
+        pod: &'a Pod,
         name: &'a str,
         reference: &'a ClaimRef,
     ) -> Result<(), VolumeProblem> {
+        let namespace = pod.namespace.as_str();
         let claim = self.claims.get(&(namespace, name)).copied();
         let class = match (claim, reference) {
             (Some(claim), _) => claim.class.as_deref(),
@@ -115,7 +121,10 @@ impl<'a> Storage<'a> {
         }
         match claim {
             Some(claim) if claim.terminating => Err(VolumeProblem::Terminating),
-            Some(claim) if claim.single_pod && !self.taken.insert((namespace, name)) => {
+            Some(claim)
+                if claim.single_pod
+                    && *self.taken.entry((namespace, name)).or_insert(&pod.name) != pod.name =>
+            {
                 Err(VolumeProblem::InUse)
             }
             _ => Ok(()),

@@ -1,15 +1,14 @@
 //! The problem as the solver sees it: all that stays the same from one attempt at a plan to the next.
 
-use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::class::{Class, Kept, Level};
+use super::class::{Class, Kept, Level, open_to};
 use super::cluster::Cluster;
 use super::demand::Demand;
-use super::lures::Lures;
-use super::storage::{Mounts, VolumeId};
+use super::job::Job;
+use super::storage::{Attachments, Mounts, VolumeId};
 use crate::offers::{Allowance, Amounts, Dimension, Mentions, Offers, Set, add};
 use crate::topology::{Counts, HostRules, Presence, Site, Term, Topology};
 use crate::{Reason, Snapshot};
@@ -35,11 +34,10 @@ pub(super) struct World<'a> {
     pub daemons: Vec<Presence>,
     /// The tallies by node that some pod must be near.
     pub attractors: FxHashSet<usize>,
-    pub lures: Lures,
-    /// The groups, in the order in which they choose.
-    pub order: Vec<usize>,
+    /// The pods to place. None at first.
+    pub job: Job,
     pub allowance: Allowance,
-    pub hosts: Vec<Host<'a>>,
+    pub hosts: Vec<Rc<Host<'a>>>,
     pub counts: Counts,
     /// By class and pool, once it is asked for: the offers that the class may use, or why there are none.
     pub allowed: FxHashMap<(usize, usize), Result<Set, Reason>>,
@@ -53,7 +51,7 @@ impl<'a> World<'a> {
         cluster: &'a Cluster<'a>,
         demand: &'a Demand<'a>,
         mounts: &'a [Mounts<'a>],
-        attached: Vec<Vec<(&'a str, VolumeId<'a>)>>,
+        attached: Vec<Attachments<'a>>,
     ) -> Self {
         let mut mentions = Mentions::default();
         demand.classes.iter().for_each(|(pod, reach)| mentions.add(&pod.rules, &reach.terms));
@@ -62,8 +60,9 @@ impl<'a> World<'a> {
         offers.measure(&demand.dimensions, &cluster.daemons);
 
         let mut topology = Topology::new(&cluster.nodes, &snapshot.namespaces);
-        let class = |&class| Class::new(class, &cluster.nodes, &cluster.daemons, &mut topology, &mut offers);
-        let mut classes: Vec<_> = demand.classes.iter().map(class).collect();
+        let class = |(&class, nodes)| Class::new(class, nodes, &cluster.daemons, &mut topology, &mut offers);
+        let mut classes: Vec<_> =
+            demand.classes.iter().zip(open_to(&demand.classes, &cluster.nodes)).map(class).collect();
         let daemons: Vec<_> =
             cluster.daemons.iter().map(|pod| (pod, topology.register(pod, &mut offers))).collect();
         let residents = cluster
@@ -74,7 +73,8 @@ impl<'a> World<'a> {
         let residents: Vec<_> =
             residents.map(|(node, pod)| (node, pod, topology.register(pod, &mut offers))).collect();
         classes.iter_mut().for_each(|class| class.finish(&mut topology, &mut offers));
-        let daemons: Vec<_> = daemons.iter().map(|(pod, terms)| topology.presence(pod, terms)).collect();
+        let daemons: Vec<_> =
+            daemons.iter().map(|(pod, terms)| topology.presence(pod, terms, false)).collect();
 
         let (mut hosts, mut counts) =
             (empty_hosts(snapshot, cluster, demand, attached), Counts::new(&topology));
@@ -84,7 +84,7 @@ impl<'a> World<'a> {
             counts.record(&topology, presence, Site::Node(node));
         };
         for (node, pod, terms) in residents {
-            settle(node, &pod.requests, &topology.presence(pod, &terms));
+            settle(node, &pod.requests, &topology.presence(pod, &terms, pod.terminating));
         }
         for node in 0..cluster.nodes.len() {
             cluster
@@ -100,8 +100,6 @@ impl<'a> World<'a> {
             .filter(|it| matches!(it, Term::Near { .. }));
         let attractors =
             near.flat_map(Term::tallies).copied().filter(|&it| topology.axis_of(it).is_none()).collect();
-        let order = order(demand, &classes, &offers);
-        let (lures, levels) = (Lures::new(demand, &classes, &topology, &mut offers), FxHashMap::default());
         Self {
             cluster,
             demand,
@@ -111,13 +109,12 @@ impl<'a> World<'a> {
             classes,
             daemons,
             attractors,
-            lures,
-            order,
+            job: Job::default(),
             allowance,
-            hosts,
+            hosts: hosts.into_iter().map(Rc::new).collect(),
             counts,
             allowed: FxHashMap::default(),
-            levels,
+            levels: FxHashMap::default(),
         }
     }
 
@@ -133,7 +130,7 @@ fn empty_hosts<'a>(
     snapshot: &Snapshot<'a>,
     cluster: &Cluster<'a>,
     demand: &Demand<'a>,
-    attached: Vec<Vec<(&'a str, VolumeId<'a>)>>,
+    attached: Vec<Attachments<'a>>,
 ) -> Vec<Host<'a>> {
     let reported: FxHashMap<_, _> = snapshot.csi_nodes.iter().map(|it| (&it.name, &it.drivers)).collect();
     let mut lingering = FxHashMap::<_, Vec<_>>::default();
@@ -155,26 +152,4 @@ fn empty_hosts<'a>(
         Host { free, rules: HostRules::default(), volumes, pods: Vec::new() }
     };
     cluster.nodes.iter().zip(attached).map(host).collect()
-}
-
-/// Higher priority first. Then pods that others follow or must keep away from, then those with the least choice,
-/// then the largest.
-fn order(demand: &Demand, classes: &[Class], offers: &Offers) -> Vec<usize> {
-    let rank = |class: &Class| {
-        let follows = class.terms(Kept::MAX).any(|term| matches!(term, Term::Near { .. }));
-        (follows, class.presence.guards.is_empty(), offers.sets[class.set].count_ones(..), class.nodes.len())
-    };
-    let ranks: Vec<_> = classes.iter().map(rank).collect();
-    let mut largest = vec![1; demand.dimensions.list().len()];
-    for group in &demand.groups {
-        largest.iter_mut().zip(&group.requests).for_each(|(largest, it)| *largest = (*largest).max(*it));
-    }
-    let mut order: Vec<_> = (0..demand.groups.len()).collect();
-    order.sort_by_cached_key(|&group| {
-        let group = &demand.groups[group];
-        let size: f64 =
-            group.requests.iter().zip(&largest).map(|(it, largest)| *it as f64 / *largest as f64).sum();
-        (Reverse(group.pod.priority), ranks[group.class], Reverse(size.to_bits()))
-    });
-    order
 }

@@ -17,10 +17,10 @@ impl ByDomain {
         self.0.get(domain as usize).copied().unwrap_or(0)
     }
 
-    fn increment(&mut self, domain: u32) {
+    fn add(&mut self, domain: u32, step: i32) {
         let domain = domain as usize;
         self.0.resize(self.0.len().max(domain + 1), 0);
-        self.0[domain] += 1;
+        self.0[domain] = self.0[domain].saturating_add_signed(step);
     }
 }
 
@@ -40,18 +40,11 @@ impl Counts {
     }
 
     pub(crate) fn record(&mut self, topology: &Topology, presence: &Presence, site: Site) {
-        presence.host.counted().for_each(|tally| self.totals[tally] += 1);
-        for &tally in &presence.counted {
-            if let Some(domain) = topology.domain(tally, site) {
-                self.pods[tally].increment(domain);
-                self.totals[tally] += 1;
-            }
-        }
-        for &tally in &presence.guards {
-            if let Some(domain) = topology.domain(tally, site) {
-                self.guards[tally].increment(domain);
-            }
-        }
+        self.add(topology, presence, site, 1);
+    }
+
+    pub(crate) fn erase(&mut self, topology: &Topology, presence: &Presence, site: Site) {
+        self.add(topology, presence, site, -1);
     }
 
     pub(crate) fn pods(&self, tally: usize, domain: u32) -> u32 {
@@ -64,5 +57,21 @@ impl Counts {
 
     pub(crate) fn total(&self, tally: usize) -> u32 {
         self.totals[tally]
+    }
+
+    fn add(&mut self, topology: &Topology, presence: &Presence, site: Site, step: i32) {
+        let mut count = |tally: usize| self.totals[tally] = self.totals[tally].saturating_add_signed(step);
+        presence.host.counted().for_each(&mut count);
+        for &tally in &presence.counted {
+            if let Some(domain) = topology.domain(tally, site) {
+                self.pods[tally].add(domain, step);
+                count(tally);
+            }
+        }
+        for &tally in &presence.guards {
+            if let Some(domain) = topology.domain(tally, site) {
+                self.guards[tally].add(domain, step);
+            }
+        }
     }
 }

@@ -153,15 +153,15 @@ impl<'a> Topology<'a> {
         Term::Spread { tally, itself: self.subjects.contains(subject, pod), spread, nodes }
     }
 
-    /// `anti_affinity` is what [`Self::register`] returned for `pod`.
-    pub(crate) fn presence(&self, pod: &'a Pod, anti_affinity: &[Term]) -> Presence {
+    /// `anti_affinity` is what [`Self::register`] returned for `pod`. No spread counts a `terminating` one.
+    pub(crate) fn presence(&self, pod: &'a Pod, anti_affinity: &[Term], terminating: bool) -> Presence {
         let mut presence = Presence::default();
         if self.tallies.is_empty() {
             return presence;
         }
         for &tally in self.subjects.containing(pod).iter().flat_map(|subject| &self.by_subject[subject]) {
             match self.axis_of(tally) {
-                _ if pod.terminating && self.is_for_spread(tally) => {}
+                _ if terminating && self.is_for_spread(tally) => {}
                 Some(_) => presence.counted.push(tally),
                 None => presence.host.add(tally, 1, host::OPEN),
             }

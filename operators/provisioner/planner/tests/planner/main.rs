@@ -1,9 +1,11 @@
 //! The planner, on snapshots written as Kubernetes JSON.
 
 mod catalog;
+mod consolidation;
 mod constraints;
 mod limits;
 mod optimum;
+mod settling;
 mod topology;
 mod volumes;
 
@@ -11,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use seaworthy_planner::catalog::Table;
-use seaworthy_planner::label::{CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE};
+use seaworthy_planner::label::{CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, ZONE};
 use seaworthy_planner::model::*;
 use seaworthy_planner::{Plan, Snapshot};
 use serde::de::DeserializeOwned;
