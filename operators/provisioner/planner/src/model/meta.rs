@@ -87,4 +87,8 @@ pub(super) struct Annotations {
     pub default_class: Option<String>,
     #[serde(rename = "deprecated.daemonset.template.generation")]
     pub template_generation: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    pub do_not_disrupt: Option<String>,
+    #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
+    pub deletion_cost: Option<String>,
 }

@@ -37,6 +37,18 @@ pub struct Pod {
     pub started: bool,
     /// Whether it has succeeded or failed, and so holds no room.
     pub finished: bool,
+    /// Whether its Ready condition is True.
+    pub ready: bool,
+    /// Its annotation `karpenter.sh/do-not-disrupt`.
+    pub do_not_disrupt: Option<String>,
+    /// Its `status.startTime`. It is kept only with `do_not_disrupt`, which may count from it.
+    pub start_time: Option<String>,
+    /// Its `metadata.deletionTimestamp`: the time by which it should have stopped.
+    pub deletion_time: Option<String>,
+    /// How long it is given to stop.
+    pub grace_seconds: u32,
+    /// Its annotation `controller.kubernetes.io/pod-deletion-cost`.
+    pub deletion_cost: i32,
     pub(crate) gated: bool,
     pub(crate) requests: Arc<Resources>,
     pub(crate) rules: Arc<Rules>,
@@ -88,6 +100,16 @@ impl Pod {
         !self.claims.is_empty()
     }
 
+    /// The names of the PersistentVolumeClaims that it mounts.
+    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
+        self.claims.iter().map(|(ClaimRef::Existing(name) | ClaimRef::Generated { name, .. })| name.as_str())
+    }
+
+    /// Whether one of its tolerations covers `taint`.
+    pub fn tolerates(&self, taint: &super::Taint) -> bool {
+        self.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
     /// Whether it has scheduling gates.
     pub fn is_gated(&self) -> bool {
         self.gated
@@ -135,6 +157,7 @@ struct WirePod {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    start_time: Option<String>,
     nominated_node_name: Option<String>,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
@@ -188,6 +211,8 @@ impl From<WirePod> for Pod {
             started: !matches!(status.phase.as_str(), "" | "Pending")
                 || status.init_container_statuses.iter().any(ContainerStatus::has_run),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
+            start_time: status.start_time.filter(|_| metadata.annotations.do_not_disrupt.is_some()),
             nominated_node: status.nominated_node_name.filter(|name| !name.is_empty()),
             ..spec.into_pod(metadata)
         }

@@ -19,8 +19,9 @@ pub struct VolumeClaim {
     pub name: String,
     /// The storage class that it names.
     pub class: Option<String>,
+    /// The PersistentVolume that it is bound to.
+    pub volume: Option<String>,
     pub(crate) namespace: String,
-    pub(crate) volume: Option<String>,
     pub(crate) selected_node: Option<String>,
     pub(crate) single_pod: bool,
     pub(crate) terminating: bool,
@@ -63,9 +64,11 @@ pub struct CsiNode {
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(from = "Wire<AttachmentSpec>")]
 pub struct VolumeAttachment {
-    pub(crate) node: String,
+    /// The node's name.
+    pub node: String,
+    /// The PersistentVolume's name.
+    pub volume: String,
     pub(crate) driver: String,
-    pub(crate) volume: String,
 }
 
 #[derive(Deserialize)]
