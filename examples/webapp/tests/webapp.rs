@@ -112,3 +112,18 @@ async fn an_app_that_is_short_of_nodes_is_served_updated_and_removed() -> Result
     assert!(logs.contains("applied") && !logs.contains("ERROR"), "{logs}");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", crate = "seaworthy::tokio")]
+async fn no_crash_and_no_fault_changes_where_an_app_ends() -> Result {
+    let (cluster, _) = start(2).await?;
+    let sweep = cluster.sweep("webapp").run(async |trial| {
+        for greeting in ["hello", "goodbye"] {
+            let shop = include_str!("../shop.yaml").replace("hello", greeting);
+            trial.apply(&shop).await?;
+            trial.wait_ready(&shop).await?;
+        }
+        trial.state().await
+    });
+    println!("{}", sweep.await?);
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! A cluster that ends with its owner.
 
 use std::{
+    collections::hash_map::Entry,
     fmt,
     fs::File,
     ops::Deref,
@@ -8,15 +9,16 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use kube::{ResourceExt, api::ListParams};
 
 use crate::{
-    Admin, Fault, Target,
+    Admin, Fault, Proxy, Sweep, Target,
     control_plane::{ControlPlane, Settings},
     error::{Error, IoContext, Result, describe},
     folder::Folder,
     images::Storage,
-    kubelet::{Kubelet, storage},
+    kubelet::{Kubelet, Order, storage},
     process::Tether,
 };
 
@@ -61,12 +63,45 @@ impl Cluster {
 
     /// Sends SIGKILL to a hosted pod's processes and waits for their end. The restart policy does the rest.
     pub async fn kill_pod(&self, namespace: &str, name: &str) -> Result {
-        match self.kubelet.kill(namespace, name).await {
-            0 => {
-                Err(Error::Invalid(format!("cannot kill pod {namespace}/{name}: it has no running process")))
+        self.order(namespace, name, Order::Kill, "kill").await
+    }
+
+    /// Stops a hosted pod's processes with SIGSTOP, as if their machine had paused. Their probes go on, and fail.
+    pub async fn freeze_pod(&self, namespace: &str, name: &str) -> Result {
+        self.order(namespace, name, Order::Freeze, "freeze").await
+    }
+
+    /// Lets a frozen pod's processes go on.
+    pub async fn thaw_pod(&self, namespace: &str, name: &str) -> Result {
+        self.order(namespace, name, Order::Thaw, "thaw").await
+    }
+
+    /// The proxy through which, from now on, the hosted pods of any ServiceAccount called `account` reach the API
+    /// server. An operator's account has the name of its binary.
+    ///
+    /// The first call restarts the processes of such pods, so it is cheapest before [`install`](Admin::install).
+    pub async fn proxy(&self, account: &str) -> Result<Proxy> {
+        let proxy = match self.kubelet.proxies().lock().entry(account.into()) {
+            Entry::Occupied(known) => return Ok(known.get().clone()),
+            Entry::Vacant(place) => {
+                let api_server = self.control_plane.network().api_server();
+                place
+                    .insert(Proxy::start(&self.admin.folder, &self.kubelet, api_server, self.timeout)?)
+                    .clone()
             }
-            _ => Ok(()),
+        };
+        let of_account = ListParams::default().fields(&format!("spec.serviceAccountName={account}"));
+        for pod in self.all::<Pod>().list(&of_account).await? {
+            let namespace = pod.namespace().unwrap_or_default();
+            self.kubelet.processes().order(&namespace, &pod.name_any(), Order::Restart).await;
         }
+        Ok(proxy)
+    }
+
+    /// A sweep of the installed operator whose ServiceAccount is called `account`, through its
+    /// [`proxy`](Self::proxy). Nothing else may give that operator work meanwhile.
+    pub fn sweep(&self, account: &str) -> Sweep<'_> {
+        Sweep::new(self, account, self.timeout)
     }
 
     /// Kills the API server. Everything else runs on.
@@ -78,6 +113,12 @@ impl Cluster {
     /// Starts the API server again, on the same port and with the same data, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result {
         self.control_plane.start_api_server(&self.client()).await
+    }
+
+    async fn order(&self, namespace: &str, name: &str, order: Order, verb: &str) -> Result {
+        let obeyed = self.kubelet.processes().order(namespace, name, order).await;
+        let problem = || format!("cannot {verb} pod {namespace}/{name}: it has no running process");
+        obeyed.then_some(()).ok_or_else(|| Error::Invalid(problem()))
     }
 
     pub(crate) fn control_plane(&self) -> &ControlPlane {
@@ -106,6 +147,9 @@ impl fmt::Debug for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The cluster after the panic:{}\n", self.explain_blocking().unwrap_or_default());
+        }
         if let Some(scratch) = self.scratch.take_if(|_| std::thread::panicking()) {
             self.scratch = keep_logs(scratch, self.admin.dir());
             eprintln!("The cluster's logs are kept in {}", self.dir().display());

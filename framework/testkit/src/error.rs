@@ -10,7 +10,7 @@ use std::{
 /// The result of the kit's calls.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-/// A failure of the kit. `Debug` prints the message too, since that is what a failing test shows.
+/// A failure of the kit. `Debug` is what a failing test shows: the message, and any explanation.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -44,6 +44,8 @@ pub enum Error {
         after: Duration,
         /// The state at the last look.
         last_seen: String,
+        /// What [`Admin::explain`](crate::Admin::explain) said then.
+        explanation: String,
     },
     /// A process ended that should have gone on running.
     #[error("{name} ended ({status}); read {}, which ends:\n{tail}", log.display())]
@@ -66,6 +68,19 @@ pub enum Error {
         who: String,
         /// The writes, summed up.
         writes: String,
+        /// What [`Admin::explain`](crate::Admin::explain) said then.
+        explanation: String,
+    },
+    /// A trial of a sweep failed, or ended in another state than the one without faults.
+    #[error("trial {trial} failed{faults}\n{cause}")]
+    #[non_exhaustive]
+    Sweep {
+        /// Its name, and how to repeat it.
+        trial: String,
+        /// The requests that were hit, a line for each.
+        faults: String,
+        /// What went wrong.
+        cause: Box<Error>,
     },
     /// The control plane's programs could not be fetched or found.
     #[error("{0}")]
@@ -77,7 +92,17 @@ pub enum Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write!(f, "{self}{}", self.explanation())
+    }
+}
+
+impl Error {
+    fn explanation(&self) -> &str {
+        match self {
+            Self::Timeout { explanation, .. } | Self::NotQuiet { explanation, .. } => explanation,
+            Self::Sweep { cause, .. } => cause.explanation(),
+            _ => "",
+        }
     }
 }
 

@@ -18,6 +18,8 @@
 //!
 //! [`Cluster`] owns the processes and stages faults. All that goes through the API server is on [`Admin`],
 //! to which it dereferences. [`detached`] runs a cluster that outlives the command that started it.
+//!
+//! A [`Proxy`] stages faults between an operator and the API server, and a [`Sweep`] tries them all on a scenario.
 
 mod admin;
 mod cluster;
@@ -30,6 +32,8 @@ mod images;
 mod kubelet;
 mod network;
 mod process;
+mod proxy;
+mod sweep;
 mod tls;
 
 pub use k8s_openapi;
@@ -41,6 +45,6 @@ pub use self::{
     control_plane::binaries::fetch_binaries,
     error::{Error, Result},
     fault::{Fault, Target},
+    proxy::{ApiFault, Injected, Proxy, Request, Requests},
+    sweep::{Sweep, Swept, Trial},
 };
-
-const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));

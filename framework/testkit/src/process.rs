@@ -120,11 +120,15 @@ pub(crate) fn exited(name: &str, status: ExitStatus, log: &Path) -> Error {
 
 /// The last few lines of a log, indented and without control characters.
 pub(crate) fn tail(log: &Path) -> String {
+    last_lines(log, 8)
+}
+
+pub(crate) fn last_lines(log: &Path, count: usize) -> String {
     let bytes = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let printable = |line: &str| line.chars().filter(|c| !c.is_control()).take(400).collect::<String>();
     let mut lines: Vec<_> =
-        text.lines().rev().take(8).map(|line| format!("    {}", printable(line))).collect();
+        text.lines().rev().take(count).map(|line| format!("    {}", printable(line))).collect();
     lines.reverse();
     lines.join("\n")
 }

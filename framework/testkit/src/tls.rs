@@ -15,5 +15,5 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 /// A builder that trusts the system's CA store and follows its proxy settings.
 pub(crate) fn http_client() -> reqwest::ClientBuilder {
     provider();
-    reqwest::Client::builder().user_agent(crate::USER_AGENT)
+    reqwest::Client::builder().user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
 }

@@ -10,7 +10,7 @@ fn one_watch_that_is_down_is_named_and_holds_up_no_other() {
         rig.start().await?;
         rig.proxy().set("services", Link::Down);
         let answer = rig.wait_probe("/readyz", "[-] watch of services").await?;
-        assert!(answer.contains("503") && answer.contains("the link is down"), "{answer}");
+        assert!(answer.contains("503") && answer.contains("the fault proxy answers 503"), "{answer}");
         assert_eq!(answer.matches("[-]").count(), 1, "{answer}");
         rig.wait_probe("/healthz", "200 OK").await?;
         rig.wait_probe("/readyz/serving", "200 OK").await?;

@@ -62,7 +62,7 @@ impl Admin {
     /// Issues credentials for a ServiceAccount that exists.
     pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Account> {
         let kubeconfig = self.folder.state(&format!("{namespace}_{name}.kubeconfig"));
-        write_kubeconfig(&self.client, &self.folder, namespace, name, None, &kubeconfig).await?;
+        write_kubeconfig(&self.client, &self.folder, namespace, name, None, None, &kubeconfig).await?;
         let config = credentials::read_config(&kubeconfig).await?;
         Ok(Account { user: format!("system:serviceaccount:{namespace}:{name}"), config, kubeconfig })
     }
@@ -75,6 +75,7 @@ pub(crate) async fn write_kubeconfig(
     namespace: &str,
     name: &str,
     pod: Option<&Pod>,
+    via: Option<String>,
     path: &Path,
 ) -> Result {
     let bound = pod.map(
@@ -86,5 +87,5 @@ pub(crate) async fn write_kubeconfig(
         .await
         .cannot(format!("get a token for ServiceAccount {namespace}/{name}"))?;
     let token = json!(reply)["status"]["token"].take();
-    credentials::write_kubeconfig(folder, path, namespace, token.as_str().unwrap_or_default())
+    credentials::write_kubeconfig(folder, path, namespace, token.as_str().unwrap_or_default(), via)
 }

@@ -19,7 +19,7 @@ const MANAGER: &str = "seaworthy-testkit";
 impl Admin {
     /// Applies each object of a YAML or JSON text in order, server-side, taking over fields that others set.
     ///
-    /// Objects without a namespace go to `default`. It waits until a CRD is served and until a new namespace
+    /// Objects without a namespace go to [`namespace`](Self::namespace). It waits until a CRD is served and until a new namespace
     /// admits pods, so one text can hold those and their users. An unknown field is an error.
     pub async fn apply(&self, manifests: &str) -> Result {
         self.apply_all(&read("manifest", manifests)?).await
@@ -39,6 +39,14 @@ impl Admin {
                 Err(error) if code(&error) == Some(404) => {}
                 deleted => drop(deleted.cannot(format!("delete {object}"))?),
             }
+        }
+        Ok(())
+    }
+
+    /// Waits until each object of a text has the condition `Ready`, for its present generation.
+    pub async fn wait_ready(&self, manifests: &str) -> Result {
+        for object in read("manifest", manifests)? {
+            self.wait_for_condition(&self.api_of(&object).await?, object.name(), "Ready", "True").await?;
         }
         Ok(())
     }
@@ -87,7 +95,12 @@ impl Admin {
         if object.name().is_empty() {
             return Err(invalid(object.error("metadata.name", "is missing")));
         }
-        self.dynamic(object.api_version(), object.kind(), Some(object.namespace().unwrap_or("default"))).await
+        self.dynamic(
+            object.api_version(),
+            object.kind(),
+            Some(object.namespace().unwrap_or(self.namespace())),
+        )
+        .await
     }
 
     /// Discovery lags behind the Established condition.

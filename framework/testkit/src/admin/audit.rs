@@ -39,6 +39,7 @@ pub struct Write {
     pub code: u16,
     /// When the API server received the request.
     pub received: SystemTime,
+    pub(super) api_version: String,
 }
 
 impl Write {
@@ -48,6 +49,11 @@ impl Write {
         self.user == who
             || account.is_some_and(|(_, name)| name == who)
             || self.user_agent.split('/').next() == Some(who)
+    }
+
+    /// Whether it is for a Lease. A leader renews its own every two seconds, however settled it is.
+    pub fn is_lease(&self) -> bool {
+        (&*self.group, &*self.resource) == ("coordination.k8s.io", "leases")
     }
 }
 
@@ -65,11 +71,9 @@ impl Admin {
         self.audit().read("")
     }
 
-    /// The write requests of one user, by [`Write::is_by`].
+    /// The write requests of one user, by [`Write::is_by`], without those for [Leases](Write::is_lease).
     pub async fn writes_by(&self, who: &str) -> Result<Vec<Write>> {
-        let mut writes = self.audit().read(who)?;
-        writes.retain(|write| write.is_by(who));
-        Ok(writes)
+        self.audit().noise(who)
     }
 
     /// Waits until a user has made no write for `period`. Leases do not count.
@@ -85,7 +89,7 @@ impl Admin {
                 writes.extend(new);
                 last_write = Instant::now();
                 if began.elapsed() > self.timeout {
-                    return Err(not_quiet(who, &writes));
+                    return self.explained(Err(not_quiet(who, &writes))).await;
                 }
             }
         }
@@ -99,7 +103,7 @@ impl Admin {
         let mut writes = self.audit().noise(who)?;
         // By time, not by place in the log: a write can be seen in the cluster before its line is there.
         writes.retain(|write| write.received >= began);
-        if writes.is_empty() { Ok(()) } else { Err(not_quiet(who, &writes)) }
+        if writes.is_empty() { Ok(()) } else { self.explained(Err(not_quiet(who, &writes))).await }
     }
 
     fn audit(&self) -> Reader {
@@ -112,7 +116,11 @@ fn not_quiet(who: &str, writes: &[Write]) -> Error {
     writes.iter().for_each(|write| *counts.entry(write.to_string()).or_default() += 1);
     let shown: String =
         counts.iter().take(20).map(|(write, count)| format!("\n  {count} x {write}")).collect();
-    Error::NotQuiet { who: who.into(), writes: format!("{} writes{shown}", writes.len()) }
+    Error::NotQuiet {
+        who: who.into(),
+        writes: format!("{} writes{shown}", writes.len()),
+        explanation: String::new(),
+    }
 }
 
 /// Reads on from where it stopped.
@@ -124,7 +132,7 @@ struct Reader {
 impl Reader {
     fn noise(&mut self, who: &str) -> Result<Vec<Write>> {
         let mut writes = self.read(who)?;
-        writes.retain(|write| write.is_by(who) && write.resource != "leases");
+        writes.retain(|write| write.is_by(who) && !write.is_lease());
         Ok(writes)
     }
 
@@ -170,6 +178,7 @@ struct User {
 #[serde(default, rename_all = "camelCase")]
 struct Reference {
     api_group: String,
+    api_version: String,
     resource: String,
     subresource: String,
     namespace: String,
@@ -186,8 +195,9 @@ impl From<Event> for Write {
     fn from(
         Event { verb, user, user_agent, object_ref, response_status, request_received_timestamp }: Event,
     ) -> Self {
-        let Reference { api_group: group, resource, subresource, namespace, name } = object_ref;
+        let Reference { api_group: group, api_version, resource, subresource, namespace, name } = object_ref;
         Self {
+            api_version: format!("{group}/{api_version}").trim_start_matches('/').into(),
             user: user.username,
             user_agent,
             verb,

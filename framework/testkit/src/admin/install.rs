@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ListParams, core::Selector};
 use seaworthy_manifest::Object;
 use tokio::process::Command;
 
-use super::{Admin, apply, wait::poll};
+use super::{Admin, apply, explain::why_unready, wait::poll};
 use crate::{
     error::{Error, IoContext, Result, describe},
     images,
@@ -80,7 +80,7 @@ impl Admin {
             if let Some(pod) = pods.iter().find(|pod| keeps_crashing(pod, image)) {
                 return Ok(Err(Error::Invalid(format!(
                     "Deployment {namespace}/{name} keeps crashing:{}",
-                    self.explain(pod)
+                    self.explain_pod(pod)
                 ))));
             }
             let refusals = status
@@ -89,20 +89,16 @@ impl Admin {
                 .flatten()
                 .filter(|condition| condition.type_ == "ReplicaFailure");
             let mut seen: Vec<_> = refusals.filter_map(|condition| condition.message).collect();
-            seen.extend(pods.iter().map(|pod| self.explain(pod)));
+            seen.extend(pods.iter().map(|pod| self.explain_pod(pod)));
             Err(format!("{} pods {}", pods.len(), seen.concat()))
         })
         .await?
     }
 
     /// Why a pod is not ready, with the end of its log.
-    fn explain(&self, pod: &Pod) -> String {
-        let status = pod.status.clone().unwrap_or_default();
-        let waiting =
-            status.container_statuses.into_iter().flatten().find_map(|status| status.state?.waiting?.message);
-        let unmet = status.conditions.into_iter().flatten().find_map(|condition| condition.message);
+    fn explain_pod(&self, pod: &Pod) -> String {
         let mut text =
-            format!("\n  pod {}: {}", pod.name_any(), waiting.or(unmet).or(status.phase).unwrap_or_default());
+            format!("\n  pod {}: {}", pod.name_any(), why_unready(pod).as_deref().unwrap_or("ready"));
         for log in self.log_files(&pod.namespace().unwrap_or_default(), &pod.name_any()).unwrap_or_default() {
             text += &format!("; read {}, which ends:\n{}", log.display(), process::tail(&log));
         }

@@ -3,6 +3,7 @@
 pub(crate) mod account;
 mod apply;
 pub(crate) mod audit;
+mod explain;
 mod install;
 pub(crate) mod nodes;
 pub(crate) mod wait;
@@ -14,11 +15,15 @@ use std::{
 };
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::{Api, Client, Resource};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject},
+};
+use serde_json::json;
 
 use crate::{
     control_plane::credentials,
-    error::{IoContext, Result},
+    error::{Error, IoContext, Result},
     folder::Folder,
     images::Storage,
 };
@@ -27,11 +32,12 @@ use crate::{
 #[derive(Clone)]
 pub struct Admin {
     client: Client,
-    folder: Folder,
+    pub(crate) folder: Folder,
     kubeconfig: PathBuf,
     kubectl: PathBuf,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     images: Storage,
+    namespace: Option<String>,
 }
 
 impl Admin {
@@ -43,6 +49,7 @@ impl Admin {
             kubectl: folder.bin("kubectl"),
             timeout,
             images,
+            namespace: None,
         })
     }
 
@@ -83,6 +90,39 @@ impl Admin {
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// The same access, with another namespace for objects that name none. It is created if need be.
+    ///
+    /// This lets tests share a cluster.
+    pub async fn in_namespace(&self, name: &str) -> Result<Self> {
+        self.apply_object(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+            .await?;
+        Ok(Self { namespace: Some(name.into()), ..self.clone() })
+    }
+
+    /// The namespace of objects that name none: `default`, or that of [`in_namespace`](Self::in_namespace).
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    /// The API server's major and minor version, such as `(1, 34)`, for a test of what older ones lack.
+    pub async fn version(&self) -> Result<(u32, u32)> {
+        let info = self.client.apiserver_version().await?;
+        let number = |text: &str| text.trim_end_matches('+').parse().ok();
+        let unreadable = || Error::Invalid(format!("the API server's version is {:?}", info.git_version));
+        number(&info.major).zip(number(&info.minor)).ok_or_else(unreadable)
+    }
+
+    /// The objects of a resource, as a request's address names it. An empty namespace stands for all or none.
+    pub(crate) fn untyped(&self, api_version: &str, plural: &str, namespace: &str) -> Api<DynamicObject> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource =
+            ApiResource::from_gvk_with_plural(&kube::core::GroupVersionKind::gvk(group, version, ""), plural);
+        match namespace {
+            "" => Api::all_with(self.client(), &resource),
+            _ => Api::namespaced_with(self.client(), namespace, &resource),
+        }
     }
 
     /// All that a hosted pod's processes have printed, across restarts, also after the pod is gone.

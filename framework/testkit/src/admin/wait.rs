@@ -26,7 +26,7 @@ impl Admin {
     ) -> Result<T> {
         let mut deadline = Deadline::new(what, self.timeout);
         loop {
-            if let Some(found) = deadline.look(look()).await? {
+            if let Some(found) = self.explained(deadline.look(look()).await).await? {
                 return Ok(found);
             }
         }
@@ -45,7 +45,7 @@ impl Admin {
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
     {
-        poll(&format!("{} {what}", title(api, name)), self.timeout, || async {
+        self.poll(&format!("{} {what}", title(api, name)), || async {
             let object = api.get(name).await.map_err(|error| describe(&error))?;
             if holds(&object) { Ok(object) } else { Err(summary(&object)) }
         })
@@ -82,7 +82,7 @@ impl Admin {
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
     {
-        poll(&format!("{} {what}", title(api, selector)), self.timeout, || async {
+        self.poll(&format!("{} {what}", title(api, selector)), || async {
             let objects = api
                 .list(&ListParams::default().labels(selector))
                 .await
@@ -105,13 +105,21 @@ impl Admin {
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
     {
-        poll(&format!("{} to be gone", title(api, name)), self.timeout, || async {
+        self.poll(&format!("{} to be gone", title(api, name)), || async {
             api.get_opt(name)
                 .await
                 .map_err(|error| describe(&error))?
                 .map_or(Ok(()), |object| Err(summary(&object)))
         })
         .await
+    }
+
+    async fn poll<T, F: Future<Output = Result<T, String>>>(
+        &self,
+        what: &str,
+        look: impl FnMut() -> F,
+    ) -> Result<T> {
+        self.explained(poll(what, self.timeout, look).await).await
     }
 }
 
@@ -153,6 +161,7 @@ impl<'a> Deadline<'a> {
                 what: self.what.into(),
                 after: self.limit,
                 last_seen: std::mem::take(&mut self.last_seen),
+                explanation: String::new(),
             });
         }
         // Costly looks and long waits pause for longer, to leave the processor to what is awaited.
@@ -170,7 +179,7 @@ fn title<K: Resource>(api: &Api<K>, name: &str) -> String {
 }
 
 /// An object's status, or its content if it has none, on one line.
-fn summary(object: &(impl Resource + Serialize)) -> String {
+pub(super) fn summary(object: &(impl Resource + Serialize)) -> String {
     let mut json = serde_json::to_value(object).unwrap_or_default();
     let metadata = object.meta();
     let mut text =

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const OVERRIDE: &str = "SEAWORTHY_K8S_BIN";
-const RELEASE: &str = "kubernetes-1.34.3-etcd-3.4.16";
+const VERSION: &str = "SEAWORTHY_K8S_VERSION";
 const ATTEMPTS: u32 = 3;
 /// Several times the largest package.
 const MAX_BYTES: u64 = 1 << 30;
@@ -29,32 +29,64 @@ struct Package {
     programs: &'static [&'static str],
 }
 
-const PACKAGES: [Package; 3] = [
-    Package {
-        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
-        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+struct Release {
+    version: &'static str,
+    packages: [Package; 3],
+}
+
+const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const ETCD: Package = Package {
+    file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+    sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    programs: &["etcd"],
+};
+
+/// The default comes first.
+static RELEASES: [Release; 2] = [
+    Release {
+        version: "1.34.3",
+        packages: [
+            Package {
+                file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+                sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+                programs: SERVERS,
+            },
+            Package {
+                file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+                sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+                programs: &["kubectl"],
+            },
+            ETCD,
+        ],
     },
-    Package {
-        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
-        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
-        programs: &["kubectl"],
-    },
-    Package {
-        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
-        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
-        programs: &["etcd"],
+    Release {
+        version: "1.31.4",
+        packages: [
+            Package {
+                file: "kubernetes-server-1.31.4-h6d84b8b_0.conda",
+                sha256: "ff4ff75dcfa1b8642d89129c31eca5b10898364553d1e4a8815766a5e8a636f8",
+                programs: SERVERS,
+            },
+            Package {
+                file: "kubernetes-client-1.31.4-h6d84b8b_0.conda",
+                sha256: "88cc0f8eec6115f9139d5d30ebad3f3e1c67480bb327ace3e45e1853258b5a56",
+                programs: &["kubectl"],
+            },
+            ETCD,
+        ],
     },
 ];
 
 /// Returns the folder that holds etcd, kubectl and the Kubernetes servers, after fetching them if need be.
 ///
 /// Starting a cluster calls this. Call it beforehand to keep the download out of a test's time.
-/// `SEAWORTHY_K8S_BIN` names a folder to use instead of the user's cache.
+/// `SEAWORTHY_K8S_VERSION` is `1.34`, the default, or `1.31`. For any other, `SEAWORTHY_K8S_BIN` names a folder to
+/// use instead of the user's cache.
 pub async fn fetch_binaries() -> Result<PathBuf> {
+    let Release { version, packages } = release(&env::var(VERSION).unwrap_or_default())?;
     if let Some(dir) = env::var_os(OVERRIDE).filter(|dir| !dir.is_empty()) {
         let dir = std::path::absolute(&dir).cannot("open", &dir)?;
-        return match PACKAGES.iter().find_map(|package| package.missing_from(&dir)) {
+        return match packages.iter().find_map(|package| package.missing_from(&dir)) {
             None => Ok(dir),
             Some(name) => {
                 Err(Error::Binaries(format!("{OVERRIDE} names {}, which has no {name}", dir.display())))
@@ -69,8 +101,8 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
     }
     let cache = dirs::cache_dir()
         .ok_or_else(|| Error::Binaries(format!("this user has no cache folder: {advice}")))?;
-    let dir = cache.join("seaworthy").join(RELEASE);
-    if PACKAGES.iter().all(|package| package.missing_from(&dir).is_none()) {
+    let dir = cache.join("seaworthy").join(format!("kubernetes-{version}-etcd-3.4.16"));
+    if packages.iter().all(|package| package.missing_from(&dir).is_none()) {
         return Ok(dir);
     }
 
@@ -82,11 +114,23 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
     let client = tls::http_client().connect_timeout(patience).read_timeout(patience).build();
     let client = client
         .map_err(|error| Error::Binaries(format!("cannot download ({}): {advice}", with_causes(&error))))?;
-    for package in PACKAGES.iter().filter(|package| package.missing_from(&dir).is_some()) {
+    for package in packages.iter().filter(|package| package.missing_from(&dir).is_some()) {
         let fetched = package.fetch(&client, base.as_str(), &dir).await;
         fetched.map_err(|error| Error::Binaries(format!("{error}\nTry again, or {advice}")))?;
     }
     Ok(dir)
+}
+
+fn release(wanted: &str) -> Result<&'static Release> {
+    let prefix = format!("{}.", wanted.trim_start_matches('v'));
+    let is_wanted =
+        |release: &&Release| wanted.is_empty() || format!("{}.", release.version).starts_with(&prefix);
+    RELEASES.iter().find(is_wanted).ok_or_else(|| {
+        let known = RELEASES.each_ref().map(|release| release.version).join(" and ");
+        Error::Binaries(format!(
+            "{VERSION} is {wanted:?}, and only {known} can be fetched: for another, set {OVERRIDE}"
+        ))
+    })
 }
 
 async fn lock(path: &Path) -> Result<File> {
@@ -169,6 +213,12 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_version_is_chosen_by_its_first_numbers() {
+        let chosen = ["", "1.31", "v1.31.4", "1.3", "1.31.0"].map(|it| release(it).ok().map(|it| it.version));
+        assert_eq!(chosen, [Some("1.34.3"), Some("1.31.4"), Some("1.31.4"), None, None]);
+    }
+
     #[tokio::test]
     async fn a_package_with_another_digest_is_not_installed() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -180,8 +230,8 @@ mod tests {
         });
         let dir = tempfile::tempdir().unwrap();
         let client = tls::http_client().no_proxy().build().unwrap();
-        let error = PACKAGES[1].fetch(&client, &base, dir.path()).await.unwrap_err().to_string();
+        let error = RELEASES[0].packages[1].fetch(&client, &base, dir.path()).await.unwrap_err().to_string();
         assert!(error.contains("SHA-256") && error.contains("kubernetes-client"), "{error}");
-        assert_eq!(PACKAGES[1].missing_from(dir.path()), Some("kubectl"));
+        assert_eq!(RELEASES[0].packages[1].missing_from(dir.path()), Some("kubectl"));
     }
 }

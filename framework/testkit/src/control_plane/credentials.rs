@@ -16,7 +16,7 @@ use crate::{
 /// The users that have a token, each with `state/NAME.kubeconfig`. All are in `system:masters`.
 const USERS: [(&str, &str); 4] = [
     ("admin", "admin"),
-    ("kubelet", "seaworthy-kubelet"),
+    ("kubelet", "simulated-kubelet"),
     ("kube-scheduler", "system:kube-scheduler"),
     ("kube-controller-manager", "system:kube-controller-manager"),
 ];
@@ -38,7 +38,7 @@ pub(super) fn issue(folder: &Folder, server: SocketAddr) -> Result {
             .map_err(|_| Error::Invalid("the system gives no random bytes".into()))?;
         let token = hex::encode(secret);
         tokens += &format!("{token},{user},{user},system:masters\n");
-        write_kubeconfig(folder, &folder.state(&format!("{name}.kubeconfig")), "default", &token)?;
+        write_kubeconfig(folder, &folder.state(&format!("{name}.kubeconfig")), "default", &token, None)?;
     }
     write_private(&folder.state("tokens.csv"), tokens)
 }
@@ -61,15 +61,26 @@ fn keys() -> Result<[(&'static str, String); 5], rcgen::Error> {
     ])
 }
 
-pub(crate) fn write_kubeconfig(folder: &Folder, path: &Path, namespace: &str, token: &str) -> Result {
+/// `via` is an address to use in place of the API server's.
+pub(crate) fn write_kubeconfig(
+    folder: &Folder,
+    path: &Path,
+    namespace: &str,
+    token: &str,
+    via: Option<String>,
+) -> Result {
     let server = folder.state("server.json");
     let cluster = fs::read(&server).and_then(|bytes| Ok(serde_json::from_slice::<Value>(&bytes)?));
+    let mut cluster = cluster.cannot("read", &server)?;
+    if let Some(url) = via {
+        cluster["server"] = url.into();
+    }
     let name = "seaworthy";
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": name,
-        "clusters": [{"name": name, "cluster": cluster.cannot("read", &server)?}],
+        "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": {"token": token}}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}],
     });
@@ -91,8 +102,8 @@ pub(crate) async fn read_config(path: &Path) -> Result<kube::Config> {
 /// A client for one of [`USERS`].
 pub(crate) async fn client(folder: &Folder, name: &str) -> Result<kube::Client> {
     let mut config = read_config(&folder.state(&format!("{name}.kubeconfig"))).await?;
-    config
-        .headers
-        .push((reqwest::header::USER_AGENT, reqwest::header::HeaderValue::from_static(crate::USER_AGENT)));
+    // Unlike the name of any operator, so that no count of an operator's writes takes in these.
+    let agent = if name == "kubelet" { "simulated-kubelet" } else { "testkit-admin" };
+    config.headers.push((reqwest::header::USER_AGENT, reqwest::header::HeaderValue::from_static(agent)));
     Ok(config.try_into()?)
 }

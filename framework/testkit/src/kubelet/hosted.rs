@@ -54,14 +54,24 @@ pub(super) struct Hosted {
     task: JoinHandle<()>,
 }
 
-/// Lets a test kill the process.
-pub(super) struct Control(mpsc::UnboundedSender<oneshot::Sender<()>>);
+/// What a test does to a process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Kill,
+    /// Kill it, and start it again with no back-off.
+    Restart,
+    Freeze,
+    Thaw,
+}
+
+/// Lets a test give orders for the process.
+pub(super) struct Control(mpsc::UnboundedSender<(Order, oneshot::Sender<()>)>);
 
 impl Control {
-    /// Returns, once it has ended, whether there was a process.
-    pub(super) async fn kill(&self) -> bool {
-        let (done, killed) = oneshot::channel();
-        self.0.send(done).is_ok() && killed.await.is_ok()
+    /// Returns, once the order is carried out, whether there was a process.
+    pub(super) async fn order(&self, order: Order) -> bool {
+        let (done, obeyed) = oneshot::channel();
+        self.0.send((order, done)).is_ok() && obeyed.await.is_ok()
     }
 }
 
@@ -70,10 +80,11 @@ impl Hosted {
     pub(super) fn start(shared: &Arc<Shared>, launch: Launch, run: Run, changed: &Arc<Notify>) -> Self {
         let (run_sender, run) = watch::channel(run);
         let (stop, stop_receiver) = watch::channel(None);
-        let (kill, kills) = mpsc::unbounded_channel();
+        let (control, given) = mpsc::unbounded_channel();
         let runner = Runner { shared: shared.clone(), launch, run: run_sender, changed: changed.clone() };
-        let task = tokio::spawn(runner.keep_running(Orders { stop: stop_receiver, kills }));
-        Self { run, stop, control: Arc::new(Control(kill)), task }
+        let task =
+            tokio::spawn(runner.keep_running(Orders { stop: stop_receiver, given, restart_now: false }));
+        Self { run, stop, control: Arc::new(Control(control)), task }
     }
 
     pub(super) fn run(&self) -> Run {
@@ -105,7 +116,8 @@ struct Runner {
 
 struct Orders {
     stop: watch::Receiver<Option<Duration>>,
-    kills: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    given: mpsc::UnboundedReceiver<(Order, oneshot::Sender<()>)>,
+    restart_now: bool,
 }
 
 impl Runner {
@@ -122,6 +134,9 @@ impl Runner {
                     if self.run.borrow().exit_code().is_some() {
                         return;
                     }
+                    if std::mem::take(&mut orders.restart_now) {
+                        continue;
+                    }
                 }
                 // The API server is away or still starting, which is not the container's fault.
                 Err(Error::Api { cause, .. })
@@ -134,8 +149,8 @@ impl Runner {
             if began.elapsed() > 2 * LAST_BACK_OFF {
                 back_off = FIRST_BACK_OFF;
             }
-            // With no process to kill, a request for that is answered by dropping it.
-            let _ = timeout(back_off, async { while orders.kills.recv().await.is_some() {} }).await;
+            // With no process, an order is answered by dropping it.
+            let _ = timeout(back_off, async { while orders.given.recv().await.is_some() {} }).await;
             back_off = LAST_BACK_OFF.min(back_off * 2);
         }
     }
@@ -151,8 +166,17 @@ impl Runner {
         let kubeconfig = home.join("kubeconfig");
         let account =
             pod.spec.as_ref().and_then(|spec| spec.service_account_name.as_deref()).unwrap_or("default");
-        account::write_kubeconfig(&self.shared.client, folder, &namespace, account, Some(pod), &kubeconfig)
-            .await?;
+        let via = self.shared.proxies.lock().get(account).map(|it| it.url_for(&namespace, &pod.name_any()));
+        account::write_kubeconfig(
+            &self.shared.client,
+            folder,
+            &namespace,
+            account,
+            Some(pod),
+            via,
+            &kubeconfig,
+        )
+        .await?;
         let environment = Environment::of(&self.shared, pod, container, *address).await?;
         // The program stands in for the image's entry point, and so for the first word of `command`.
         let words = container.command.iter().flatten().skip(1).chain(container.args.iter().flatten());
@@ -204,10 +228,16 @@ impl Runner {
                     let began = stopping.map_or_else(Instant::now, |(began, _)| began);
                     stopping = orders.stop.borrow().map(|grace| (began, grace));
                 }
-                Some(done) = orders.kills.recv() => {
-                    process.signal(Signal::KILL);
-                    killer = Some(done);
-                }
+                Some((order, done)) = orders.given.recv() => match order {
+                    Order::Kill | Order::Restart => {
+                        process.signal(Signal::KILL);
+                        (killer, orders.restart_now) = (Some(done), order == Order::Restart);
+                    }
+                    Order::Freeze | Order::Thaw => {
+                        process.signal(if order == Order::Freeze { Signal::STOP } else { Signal::CONT });
+                        let _ = done.send(());
+                    }
+                },
                 () = sleep(next_signal.unwrap_or_default()), if next_signal.is_some() => {
                     process.signal(if terminated { Signal::KILL } else { Signal::TERM });
                     stopping = stopping.filter(|_| !terminated);

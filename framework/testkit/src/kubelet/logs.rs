@@ -85,7 +85,7 @@ async fn answer(shared: Arc<Shared>, uri: &Uri) -> Response<Body> {
     let rest = stream::try_unfold((file, shared, name), |(mut file, shared, name)| async {
         let mut more = Vec::new();
         loop {
-            let alive = shared.processes.lock().contains_key(&name);
+            let alive = shared.processes.0.lock().contains_key(&name);
             match file.read_to_end(&mut more).await? {
                 0 if alive => sleep(Duration::from_millis(200)).await,
                 0 => return Ok(None),

@@ -28,8 +28,10 @@ use tokio::{
     sync::{oneshot, watch},
 };
 
+pub(crate) use self::hosted::Order;
 use self::objects::{Writer, for_each};
 use crate::{
+    Proxy,
     control_plane::credentials,
     error::{Error, IoContext, Result, with_causes},
     fault::Faults,
@@ -41,6 +43,7 @@ use crate::{
 /// nodes. Dropping it ends every pod's process.
 pub(crate) struct Kubelet {
     shared: Arc<Shared>,
+    runtime: tokio::runtime::Handle,
     _thread: Background,
 }
 
@@ -62,8 +65,8 @@ struct Shared {
     nodes: node::Nodes,
     services: services::Services,
     volumes: storage::Volumes,
-    /// The switches that kill each pod's processes.
-    processes: Mutex<HashMap<PodName, Vec<Weak<hosted::Control>>>>,
+    processes: Arc<Processes>,
+    proxies: Mutex<HashMap<String, Proxy>>,
     probes: reqwest::Client,
 }
 
@@ -105,26 +108,46 @@ impl Kubelet {
             nodes: node::Nodes::default(),
             services: services::Services::default(),
             volumes: storage::Volumes::default(),
-            processes: Mutex::default(),
+            processes: Arc::default(),
+            proxies: Mutex::default(),
             probes,
         });
         runtime.spawn(logs::serve(shared.clone(), listener, acceptor));
         runtime.spawn(follow(shared.clone()));
-        Ok(Self { shared, _thread: background })
+        Ok(Self { shared, runtime, _thread: background })
     }
 
     pub(crate) fn change_faults(&self, change: impl FnOnce(&mut Faults)) {
         self.shared.faults.send_modify(change);
     }
 
-    /// Kills a pod's processes, and returns how many were running.
-    pub(crate) async fn kill(&self, namespace: &str, pod: &str) -> usize {
-        let controls = self.shared.processes.lock().get(&(namespace.into(), pod.into())).cloned();
-        let mut killed = 0;
+    pub(crate) fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.runtime
+    }
+
+    pub(crate) fn processes(&self) -> Arc<Processes> {
+        self.shared.processes.clone()
+    }
+
+    /// The proxy for the pods of each ServiceAccount that has one. It is looked up when a process starts.
+    pub(crate) fn proxies(&self) -> &Mutex<HashMap<String, Proxy>> {
+        &self.shared.proxies
+    }
+}
+
+/// The controls of each pod's processes.
+#[derive(Default)]
+pub(crate) struct Processes(Mutex<HashMap<PodName, Vec<Weak<hosted::Control>>>>);
+
+impl Processes {
+    /// Returns whether the pod had a running process.
+    pub(crate) async fn order(&self, namespace: &str, pod: &str, order: Order) -> bool {
+        let controls = self.0.lock().get(&(namespace.into(), pod.into())).cloned();
+        let mut obeyed = false;
         for control in controls.iter().flatten().filter_map(Weak::upgrade) {
-            killed += usize::from(control.kill().await);
+            obeyed |= control.order(order).await;
         }
-        killed
+        obeyed
     }
 }
 

@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::error::{code, describe};
 
 pub(super) const RETRY: Duration = Duration::from_millis(500);
-const MANAGER: &str = "seaworthy-kubelet";
+const MANAGER: &str = "simulated-kubelet";
 const CONCURRENT_WRITES: usize = 32;
 
 /// The latest state of one object. It closes when the object is gone.

@@ -179,7 +179,7 @@ impl Worker {
                             let launch = Launch { pod, container, program, restart, address: self.address };
                             let process =
                                 Hosted::start(&self.shared, launch, slot.run.clone(), &self.processes);
-                            let mut processes = self.shared.processes.lock();
+                            let mut processes = self.shared.processes.0.lock();
                             processes.entry(self.key.clone()).or_default().push(process.control());
                             slot.process = Some(process);
                         }
@@ -220,7 +220,7 @@ impl Drop for Worker {
         self.shared.services.remove_endpoint(&self.uid);
         self.shared.pod_addresses.lock().remove(&self.address);
         // A successor of the same name may already have its own entries.
-        self.shared.processes.lock().retain(|_, controls| {
+        self.shared.processes.0.lock().retain(|_, controls| {
             controls.retain(|control| control.strong_count() > 0);
             !controls.is_empty()
         });

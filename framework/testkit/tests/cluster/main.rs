@@ -1,6 +1,7 @@
 //! The kit, tested on the real control plane.
 
 mod control_plane;
+mod faults;
 mod hosted;
 mod pod_program;
 mod simulated;

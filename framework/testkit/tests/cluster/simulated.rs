@@ -34,8 +34,8 @@ async fn pods_run_and_fail_as_staged() -> Result {
     pods.delete("plain", &DeleteParams::default()).await?;
     cluster.wait_gone(&pods, "plain").await?;
 
-    cluster.assert_quiet("seaworthy-kubelet", Duration::from_secs(2)).await?;
-    let writes = cluster.writes_by("seaworthy-kubelet").await?;
+    cluster.assert_quiet("simulated-kubelet", Duration::from_secs(2)).await?;
+    let writes = cluster.writes_by("simulated-kubelet").await?;
     let verbs: Vec<_> =
         writes.iter().filter(|write| write.name == "plain").map(|write| &write.verb).collect();
     assert_eq!(verbs, ["patch", "delete"]);
@@ -128,7 +128,7 @@ async fn edits_by_hand_stand(cluster: &Cluster) -> Result {
     set_condition(cluster, "edited", "Ready", "False").await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
 
-    let writes = cluster.writes_by("seaworthy-kubelet").await?;
+    let writes = cluster.writes_by("simulated-kubelet").await?;
     let count = |name: &str| writes.iter().filter(|write| write.name == name).count();
     assert_eq!([count("foreign"), count("elsewhere"), count("edited")], [0, 0, 1]);
     Ok(())

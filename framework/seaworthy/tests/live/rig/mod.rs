@@ -98,8 +98,8 @@ impl Rig<'_> {
         self.stop().await?;
         if self.proxy.is_none() {
             self.apply(&operator.manifests()?).await?;
-            self.proxy =
-                Some(Proxy::start(self.service_account(self.name, self.name).await?.client()?).await);
+            let account = self.service_account(self.name, self.name).await?;
+            self.proxy = Some(Proxy::new(self.cluster.proxy(self.name).await?, account.config()));
         }
         self.running = Some(operator.start(self.proxy().config.clone()).await?);
         self.wait_probe("/readyz", "200 OK").await.map(drop)

@@ -1,0 +1,192 @@
+//! A request as the proxy sees it, and the choice of those that a fault hits.
+
+use std::{fmt, time::SystemTime};
+
+use hyper::Method;
+
+use super::ApiFault;
+
+/// One request that reached a [`Proxy`](super::Proxy). A field that does not apply is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The name of the pod that sent it.
+    pub pod: String,
+    /// `get`, `list`, `watch`, `create`, `update`, `patch` (an apply too) or `delete`.
+    pub verb: &'static str,
+    /// Such as `v1` or `apps/v1`.
+    pub api_version: String,
+    /// The plural name, such as `deployments`.
+    pub resource: String,
+    /// Such as `status`.
+    pub subresource: String,
+    /// The object's namespace.
+    pub namespace: String,
+    /// The object's name, which a `create` does not show.
+    pub name: String,
+    /// What follows the `?`, still encoded.
+    pub query: String,
+    /// When the proxy received it.
+    pub received: SystemTime,
+    /// What it suffered.
+    pub fault: Option<ApiFault>,
+}
+
+impl Request {
+    pub(super) fn parse(pod: &str, method: &Method, path: &str, query: &str) -> Self {
+        let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let (api_version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => ((*version).to_owned(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => (String::new(), &[][..]),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", _, "status" | "finalize"] => ("", rest),
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            _ => ("", rest),
+        };
+        let verb = match *method {
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE => "delete",
+            _ if query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")) => "watch",
+            _ if rest.len() == 1 => "list",
+            _ => "get",
+        };
+        let [resource, name, subresource] = [0, 1, 2].map(|at| rest.get(at).copied().unwrap_or("").into());
+        let (pod, namespace, query) = (pod.into(), namespace.into(), query.into());
+        let received = SystemTime::now();
+        Self { pod, verb, api_version, resource, subresource, namespace, name, query, received, fault: None }
+    }
+
+    /// Whether it is one of [`Requests::writes`].
+    pub fn is_write(&self) -> bool {
+        Requests::writes().include(self)
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = |a: &str, b: &str| format!("{a}/{b}").trim_matches('/').to_owned();
+        let (resource, object) = (path(&self.resource, &self.subresource), path(&self.namespace, &self.name));
+        f.write_str(format!("{} {resource} {object}", self.verb).trim_end())
+    }
+}
+
+/// The requests that an [`ApiFault`] hits.
+///
+/// ```
+/// # use seaworthy_testkit::Requests;
+/// let third_status_write = Requests::writes().of("webapps/status").skip(2).times(1);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Requests {
+    class: Class,
+    resource: Option<String>,
+    pod: Option<String>,
+    pub(super) skip: usize,
+    pub(super) times: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Class {
+    All,
+    Reads,
+    Watches,
+    Writes,
+}
+
+impl Requests {
+    /// Every request.
+    pub fn all() -> Self {
+        Self { class: Class::All, resource: None, pod: None, skip: 0, times: usize::MAX }
+    }
+
+    /// Gets, lists and watches. Those of Leases and Events count only if [`of`](Self::of) names them.
+    pub fn reads() -> Self {
+        Self { class: Class::Reads, ..Self::all() }
+    }
+
+    /// Watches. Those of Leases and Events count only if [`of`](Self::of) names them.
+    pub fn watches() -> Self {
+        Self { class: Class::Watches, ..Self::all() }
+    }
+
+    /// Writes. Those of Leases and Events count only if [`of`](Self::of) names them.
+    pub fn writes() -> Self {
+        Self { class: Class::Writes, ..Self::all() }
+    }
+
+    /// Only those for a resource and its subresources, such as `pods`, or for one, such as `pods/eviction`.
+    pub fn of(mut self, resource: impl Into<String>) -> Self {
+        self.resource = Some(resource.into());
+        self
+    }
+
+    /// Only those of the pod with this name.
+    pub fn from_pod(mut self, name: impl Into<String>) -> Self {
+        self.pod = Some(name.into());
+        self
+    }
+
+    /// Spares the first `count`.
+    pub fn skip(mut self, count: usize) -> Self {
+        self.skip = count;
+        self
+    }
+
+    /// Spares all that come after `count` were hit.
+    pub fn times(mut self, count: usize) -> Self {
+        self.times = count;
+        self
+    }
+
+    /// Whether `request` is of this sort, whatever its number.
+    pub(crate) fn include(&self, request: &Request) -> bool {
+        let reads = matches!(request.verb, "get" | "list" | "watch");
+        let of_class = match self.class {
+            Class::All => true,
+            Class::Reads => reads,
+            Class::Watches => request.verb == "watch",
+            Class::Writes => !reads,
+        };
+        let of_resource = match self.resource.as_deref().map(|name| (name, name.split_once('/'))) {
+            Some((_, Some(both))) => both == (&*request.resource, &*request.subresource),
+            Some((name, None)) => name == request.resource,
+            // These come at times of their own, so with them no write would have a fixed number.
+            None => matches!(self.class, Class::All) || !matches!(&*request.resource, "leases" | "events"),
+        };
+        of_class && of_resource && self.pod.as_ref().is_none_or(|pod| *pod == request.pod)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_named_by_its_method_and_address() {
+        for (method, path, query, expected) in [
+            (Method::GET, "/api/v1/pods", "limit=500", "list pods"),
+            (Method::GET, "/apis/apps/v1/namespaces/a/deployments", "&watch=true", "watch deployments a"),
+            (Method::GET, "/api/v1/namespaces/a", "", "get namespaces a"),
+            (Method::PUT, "/api/v1/namespaces/a/status", "", "update namespaces/status a"),
+            (Method::POST, "/api/v1/namespaces/a/pods/b/eviction", "", "create pods/eviction a/b"),
+            (Method::GET, "/version", "", "get"),
+        ] {
+            assert_eq!(Request::parse("", &method, path, query).to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn leases_are_writes_only_by_name() {
+        let lease =
+            Request::parse("p", &Method::PUT, "/apis/coordination.k8s.io/v1/namespaces/a/leases/b", "");
+        assert!(!lease.is_write() && Requests::writes().of("leases").include(&lease));
+        assert!(Requests::all().from_pod("p").include(&lease));
+        assert!(!Requests::all().from_pod("q").include(&lease));
+        assert!(!Requests::all().of("leases/status").include(&lease));
+    }
+}
