@@ -100,21 +100,12 @@ pub(crate) enum Role {
 impl Access {
     /// Caches the view `V` of a kind, for [`Cluster::get`](crate::Cluster::get) and its like.
     pub fn watch<V: View>() -> Self {
-        Self { projection: Some(Projection::of::<V>()), ..Self::to::<V::Of>() }
-            .get()
-            .verb("list")
-            .verb("watch")
+        Self::to::<V::Of>().cached_as(Projection::of::<V>())
     }
 
     /// Caches nothing and permits nothing yet.
     pub fn to<K: Object>() -> Self {
-        Self {
-            kind: Kind::of::<K>(),
-            scope: Scope::all(),
-            projection: None,
-            role: Role::Used,
-            verbs: BTreeSet::new(),
-        }
+        Self::to_kind(Kind::of::<K>())
     }
 
     /// Limits the cache and the permissions to `scope`.
@@ -152,6 +143,19 @@ impl Access {
     pub fn subresource(mut self, subresource: &'static str, verb: &'static str) -> Self {
         self.verbs.insert((subresource, verb));
         self
+    }
+
+    /// Caches a kind as plain JSON.
+    pub(crate) fn watch_json(kind: Kind) -> Self {
+        Self::to_kind(kind).cached_as(Projection::json())
+    }
+
+    fn to_kind(kind: Kind) -> Self {
+        Self { kind, scope: Scope::all(), projection: None, role: Role::Used, verbs: BTreeSet::new() }
+    }
+
+    fn cached_as(self, projection: Projection) -> Self {
+        Self { projection: Some(projection), ..self }.get().verb("list").verb("watch")
     }
 
     pub(crate) fn verb(self, verb: &'static str) -> Self {

@@ -38,6 +38,7 @@
 //! | wait for a workload | [`Context::gate`], [`Gate`], [`Policy`], [`Placement`] |
 //! | read and write other objects | [`Cluster`], [`Access`], [`View`] |
 //! | decide for the whole cluster, or serve | [`Task`], [`Daemon`], [`Process`] |
+//! | validate, default or convert a resource | [`webhook::Hooks`] |
 //! | make a binary | [`Operator`], [`Command`] |
 
 mod access;
@@ -61,6 +62,7 @@ mod status;
 mod stop;
 mod task;
 mod text;
+pub mod webhook;
 
 pub use seaworthy_macros::{resource, schema};
 pub use seaworthy_readiness::{Policy, Verdict};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use seaworthy::k8s_openapi::api::apps::v1::Deployment;
 use seaworthy::k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec, Toleration};
 use seaworthy::kube::core::Expression;
+use seaworthy::webhook::{Certificates, Operation, Webhook};
 use seaworthy::{Placement, Result};
-use seaworthy_webhook::{Certificates, Operation, Webhook};
 use serde_json::{from_value, json};
 
 use crate::api::{self, AntiAffinity, CertificateSource, DeploymentOverrides, ServingCertificate};

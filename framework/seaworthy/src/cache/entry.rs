@@ -69,6 +69,20 @@ impl Projection {
             },
         }
     }
+
+    /// The whole object as a [`Value`], less its `managedFields`.
+    pub(crate) fn json() -> Self {
+        Self {
+            id: TypeId::of::<Value>(),
+            decode: |raw| {
+                let mut object: Value = raw.decode()?;
+                object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("managedFields"));
+                Ok((Arc::new(object), Vec::new()))
+            },
+            to_json: |object| object.downcast_ref().cloned(),
+            same: |_, _| false,
+        }
+    }
 }
 
 impl Entry {

@@ -26,7 +26,7 @@ pub(crate) struct Accepted {
 }
 
 /// No stored object has this resource version, so an apply that names it either creates or conflicts.
-const NO_VERSION: &str = "1";
+pub(crate) const NO_VERSION: &str = "1";
 
 impl Context {
     /// Makes `child` exist as given, and returns it as the cluster has it.

@@ -6,7 +6,7 @@ mod prune;
 mod reclaim;
 mod stamp;
 
-pub(crate) use self::apply::Accepted;
+pub(crate) use self::apply::{Accepted, NO_VERSION};
 pub(crate) use self::stamp::{MANAGED_BY, Stamp};
 use crate::object::{Kind, ObjectKey};
 

@@ -128,7 +128,7 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
     Ok(json)
 }
 
-fn drop_nulls(value: &mut Value) {
+pub(crate) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

@@ -14,7 +14,7 @@ use kube::core::Expression;
 use parking_lot::Mutex;
 use prometheus_client::registry::Metric;
 
-pub(crate) use self::hub::{Hub, decode, encode};
+pub(crate) use self::hub::{Hub, decode, drop_nulls, encode};
 pub use self::read::Change;
 use crate::Error;
 use crate::access::{Access, Role};

@@ -32,6 +32,7 @@ impl Operator {
                 objects.push(deployment(process, &self.install)?);
             }
         }
+        self.served.add_to(&mut objects, &self.install, only_crds)?;
         for object in &mut objects {
             object["metadata"]["labels"]["app.kubernetes.io/part-of"] = self.install.name.as_str().into();
         }

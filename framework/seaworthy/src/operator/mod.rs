@@ -13,11 +13,13 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 
 pub use self::command::Command;
+pub(crate) use self::health::SERVING;
 pub use self::lifecycle::Lifecycle;
 pub(crate) use self::process::Part;
 pub use self::process::Process;
 pub use self::run::Running;
 use crate::cluster::encode;
+use crate::webhook::Served;
 use crate::{Controller, Daemon, Error, Object, Task};
 
 /// An operator: its controllers, and everything else that its binary runs or ships.
@@ -26,10 +28,11 @@ use crate::{Controller, Daemon, Error, Object, Task};
 /// definitions, RBAC and Deployment that follow from what was declared.
 #[must_use]
 pub struct Operator {
-    install: Install,
+    pub(crate) install: Install,
     /// The main process comes first.
-    processes: Vec<Process>,
+    pub(crate) processes: Vec<Process>,
     shipped: Vec<Result<Value, Error>>,
+    pub(crate) served: Served,
 }
 
 /// Who the operator is, and where and from what it runs.
@@ -53,7 +56,12 @@ impl Operator {
             namespace: "seaworthy-system".to_owned(),
             image: format!("{name}:{}", version.replace('+', "_")),
         };
-        Self { install, processes: vec![Process::new("").deployed()], shipped: Vec::new() }
+        Self {
+            install,
+            processes: vec![Process::new("").deployed()],
+            shipped: Vec::new(),
+            served: Served::default(),
+        }
     }
 
     /// Adds a controller to the main process.

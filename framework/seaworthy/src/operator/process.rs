@@ -61,6 +61,15 @@ impl Process {
         if self.name.is_empty() { install.name.clone() } else { format!("{}-{}", install.name, self.name) }
     }
 
+    /// Puts `part` in the place of an earlier one, or else last, and returns its place.
+    pub(crate) fn put(&mut self, place: Option<usize>, part: Part) -> usize {
+        match place {
+            Some(place) => self.parts[place] = part,
+            None => self.parts.push(part),
+        }
+        place.unwrap_or(self.parts.len() - 1)
+    }
+
     fn with(mut self, part: Part) -> Self {
         self.parts.push(part);
         self

@@ -32,8 +32,13 @@ pub struct Running {
 
 impl Operator {
     /// Starts the main process on the current runtime, with its probes on a free port of loopback.
+    ///
+    /// Its [`hooks`](Operator::hooks) are served on loopback too, and their registrations are pointed there
+    /// before this returns. That suits an API server on the same machine, such as the test kit's.
     pub async fn start(self, config: kube::Config) -> Result<Running, Error> {
-        self.launch("", config, (Ipv4Addr::LOCALHOST, 0).into()).await
+        let (operator, hooks_served) = self.embed_hooks();
+        let running = operator.launch("", config, (Ipv4Addr::LOCALHOST, 0).into()).await?;
+        hooks_served.await.map(|()| running)
     }
 
     pub(super) async fn launch(

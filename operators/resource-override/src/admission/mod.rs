@@ -3,9 +3,9 @@
 mod metrics;
 
 use seaworthy::k8s_openapi::api::core::v1::LimitRange;
+use seaworthy::webhook::{Admission, Denial, Operation, Request};
 use seaworthy::{Cluster, Daemon, View, tracing};
 use seaworthy_override_mutator::{LimitRangeItem, Mutation, Pod, mutate};
-use seaworthy_webhook::{Admission, Denial, Operation, Request};
 use serde::Deserialize;
 
 use self::metrics::Metrics;

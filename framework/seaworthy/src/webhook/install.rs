@@ -2,37 +2,50 @@
 
 use std::time::Duration;
 
+use crate::{Context, Controller, Result, Scope, Stop};
 use jiff::Timestamp;
-use seaworthy::k8s_openapi::ByteString;
-use seaworthy::k8s_openapi::api::admissionregistration::v1::{
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration as Mutating, ValidatingWebhookConfiguration as Validating,
 };
-use seaworthy::k8s_openapi::api::core::v1::{Secret, Service};
-use seaworthy::kube::ResourceExt;
-use seaworthy::kube::api::{ObjectMeta, Patch};
-use seaworthy::{Context, Controller, Result, Scope, Stop};
+use k8s_openapi::api::core::v1::{Secret, Service};
+use kube::ResourceExt;
+use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 
-use crate::Webhook;
-use crate::certificate::Rotation;
+use crate::webhook::Webhook;
+use crate::webhook::certificate::Rotation;
 
 /// An API server learns of a registration from a watch, and nothing tells when it has.
-const PROPAGATION: Duration = Duration::from_secs(2);
+pub(super) const PROPAGATION: Duration = Duration::from_secs(2);
 /// On the Service: the UID of the Secret that the operator made. It outlasts the Secret's own marks.
 const SECRET_UID: &str = "seaworthy.dev/secret-uid";
+/// On the Service: the Secret that OpenShift is to fill.
+pub(super) const OPENSHIFT_SECRET: &str = "service.beta.openshift.io/serving-cert-secret-name";
 
 /// Who provides a webhook's certificate, and tells the API server to trust it.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Certificates(Source);
+pub struct Certificates(pub(super) Source);
 
 #[derive(Clone, Debug)]
-enum Source {
+pub(super) enum Source {
     Operator(Duration),
     CertManager,
     OpenShift,
     Outside,
+}
+
+impl Source {
+    /// The annotation that has another put the CA of the Service `service` into a registration.
+    pub(super) fn injection(&self, namespace: &str, service: &str) -> Option<(&'static str, String)> {
+        match self {
+            Self::CertManager => Some(("cert-manager.io/inject-ca-from", format!("{namespace}/{service}"))),
+            Self::OpenShift => Some(("service.beta.openshift.io/inject-cabundle", "true".to_owned())),
+            Self::Operator(_) | Self::Outside => None,
+        }
+    }
 }
 
 impl Certificates {
@@ -115,7 +128,7 @@ impl Webhook {
         };
         let (bundle, secret_uid) = issued.unzip();
         let annotation = match source {
-            Source::OpenShift => Some(("service.beta.openshift.io/serving-cert-secret-name", &*self.secret)),
+            Source::OpenShift => Some((OPENSHIFT_SECRET, &*self.secret)),
             _ => secret_uid.as_deref().map(|uid| (SECRET_UID, uid)),
         };
         let metadata = self.metadata(&self.service, annotation);
@@ -218,7 +231,7 @@ impl Webhook {
 }
 
 impl Endpoint {
-    /// Has the API server call the webhook. Put it behind a [`Gate::serving`](seaworthy::Gate::serving).
+    /// Has the API server call the webhook. Put it behind a [`Gate::serving`](crate::Gate::serving).
     ///
     /// With outside certificates, the registration matches nothing and the pass waits until a bundle has been
     /// injected, since every request would be refused.
@@ -257,12 +270,8 @@ impl Endpoint {
 
     async fn apply(&self, cx: &mut Context) -> Result {
         let webhook = &self.webhook;
-        let certificate = format!("{}/{}", cx.namespace(), webhook.service);
-        let injection = match self.source {
-            Source::CertManager => Some(("cert-manager.io/inject-ca-from", certificate.as_str())),
-            Source::OpenShift => Some(("service.beta.openshift.io/inject-cabundle", "true")),
-            Source::Operator(_) | Source::Outside => None,
-        };
+        let injection = self.source.injection(cx.namespace(), &webhook.service);
+        let injection = injection.as_ref().map(|(key, value)| (*key, value.as_str()));
         let hook = webhook.hook(cx.namespace(), self.bundle.as_ref(), self.is_trusted());
         let object = json!({"metadata": webhook.metadata(&webhook.name, injection), "webhooks": [hook]});
         if webhook.mutates {

@@ -1,7 +1,10 @@
 //! The admission protocol: what a handler is asked, and what it answers.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -24,6 +27,8 @@ pub struct Request {
     sub_resource: Option<String>,
     namespace: Option<String>,
     dry_run: Option<bool>,
+    #[serde(default)]
+    user_info: UserInfo,
     object: Option<Box<RawValue>>,
     old_object: Option<Box<RawValue>>,
 }
@@ -76,6 +81,11 @@ impl Request {
         self.namespace.as_deref().filter(|name| !name.is_empty())
     }
 
+    /// Who sent the request to the API server.
+    pub fn user(&self) -> &UserInfo {
+        &self.user_info
+    }
+
     /// Whether nothing will be stored.
     pub fn is_dry_run(&self) -> bool {
         self.dry_run == Some(true)
@@ -91,8 +101,19 @@ impl Request {
         decode("oldObject", self.old_object.as_deref())
     }
 
-    /// Reads the body of an HTTP request.
-    pub(crate) fn from_review(body: &[u8]) -> Result<Self, String> {
+    /// Answers the body of an HTTP request by `handler`, unless it is no AdmissionReview.
+    pub(crate) fn judge(
+        body: &[u8],
+        handler: impl FnOnce(&Self) -> Result<Admission, Denial>,
+    ) -> Result<Value, String> {
+        let request = Self::from_review(body)?;
+        let verdict = catch_unwind(AssertUnwindSafe(|| handler(&request))).unwrap_or_else(|_| {
+            Err(Denial::with_code(500, "the webhook panicked on this request; see its log"))
+        });
+        Ok(request.answer(verdict))
+    }
+
+    fn from_review(body: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase", expecting = "an AdmissionReview")]
         struct Review {
@@ -106,8 +127,7 @@ impl Request {
         }
     }
 
-    /// The body of the HTTP response.
-    pub(crate) fn answer(&self, verdict: Result<Admission, Denial>) -> Value {
+    fn answer(&self, verdict: Result<Admission, Denial>) -> Value {
         let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
         match verdict {
             Ok(Admission { patch, warnings }) => {
@@ -169,6 +189,13 @@ impl Denial {
 
     pub(crate) fn with_code(code: u16, message: &str) -> Self {
         Self { code, message: one_line(message, MAX_MESSAGE_CHARS) }
+    }
+}
+
+/// A read that failed refuses the request, as an internal error.
+impl From<crate::Error> for Denial {
+    fn from(error: crate::Error) -> Self {
+        Self::with_code(500, &error.to_string())
     }
 }
 

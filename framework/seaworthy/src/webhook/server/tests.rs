@@ -16,7 +16,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::*;
-use crate::certificate::{Data, Rotation, Serving, provider};
+use crate::webhook::certificate::{Data, Rotation, Serving, provider};
+use crate::webhook::{Admission, Denial, Request};
 
 const HOST: &str = "hook.system.svc";
 const NEVER: Duration = Duration::from_secs(3600);
@@ -90,7 +91,11 @@ impl Fixture {
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
-        let server = Server::new(serving.tls_config().unwrap(), Arc::new(handler), limits);
+        let server = Server::new(
+            serving.tls_config().unwrap(),
+            Arc::new(|_, body| Request::judge(body, handler)),
+            limits,
+        );
         let task = tokio::spawn(server.serve(listener, stop.clone().cancelled_owned()));
         Self { address, client, stop, task }
     }

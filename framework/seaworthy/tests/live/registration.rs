@@ -7,8 +7,8 @@ use std::time::Duration;
 use seaworthy::k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use seaworthy::k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use seaworthy::prelude::*;
+use seaworthy::webhook::{Certificates, Operation, Webhook};
 use seaworthy_testkit::Cluster;
-use seaworthy_webhook::{Certificates, Operation, Webhook};
 use serde_json::json;
 
 const NAME: &str = "guard.example.com";

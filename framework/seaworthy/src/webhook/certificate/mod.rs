@@ -6,7 +6,7 @@ mod serving;
 
 use std::collections::BTreeMap;
 
-use seaworthy::k8s_openapi::ByteString;
+use k8s_openapi::ByteString;
 
 use identity::Identity;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Rotations played through on a made-up clock, with a replica that follows the Secret.
 
 use super::*;
-use crate::certificate::Serving;
+use crate::webhook::certificate::Serving;
 
 const HOST: &str = "hook.system.svc";
 const DAY: Duration = Duration::from_secs(24 * 3600);

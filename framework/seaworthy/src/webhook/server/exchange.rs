@@ -1,6 +1,5 @@
 //! One HTTP request: reads a bounded body, calls the handler, and answers.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
@@ -11,8 +10,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Handler, Server};
-use crate::{Denial, Request};
+use super::Server;
 
 /// A body of up to this size is read even while large ones fill the shared buffer.
 const SMALL_BODY_BYTES: usize = 128 << 10;
@@ -41,21 +39,15 @@ async fn review(server: &Server, request: hyper::Request<Incoming>) -> Result<St
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview".to_owned()));
     }
-    let step = server.limits.step;
+    let (step, path) = (server.limits.step, request.uri().path().to_owned());
     let (body, _reserved) = timeout(step, read(server, request.into_body())).await.map_err(|_| {
         (StatusCode::REQUEST_TIMEOUT, format!("the request's body took more than {step:?}"))
     })??;
     // A huge object takes a while, during which the runtime's threads must go on serving others.
     let handler = Arc::clone(&server.handler);
-    (spawn_blocking(move || judge(&handler, &body)).await)
+    (spawn_blocking(move || handler(&path, &body).map(|answer| answer.to_string())).await)
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
-}
-
-fn judge(handler: &Handler, body: &[u8]) -> Result<String, Refusal> {
-    let request = Request::from_review(body).map_err(|reason| (StatusCode::BAD_REQUEST, reason))?;
-    let verdict = catch_unwind(AssertUnwindSafe(|| handler(&request)))
-        .unwrap_or_else(|_| Err(Denial::with_code(500, "the webhook panicked on this request; see its log")));
-    Ok(request.answer(verdict).to_string())
+        .map_err(|reason| (StatusCode::BAD_REQUEST, reason))
 }
 
 /// The body, and its share of the buffer for large ones.

@@ -1,4 +1,11 @@
-//! Admission webhooks and their certificates, for any Seaworthy operator.
+//! Validating, defaulting and conversion webhooks, with their certificates.
+//!
+//! | To | Use |
+//! |---|---|
+//! | validate, default or convert a kind, in the operator's own pods | [`Hooks`] |
+//! | run a webhook in pods of its own, which a resource switches on and off | [`Webhook`] |
+//!
+//! # A webhook with pods of its own
 //!
 //! One [`Webhook`] value describes the webhook to both sides: the controller that installs it, and the
 //! process that serves it.
@@ -6,7 +13,7 @@
 //! ```no_run
 //! use seaworthy::k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 //! use seaworthy::{Process, prelude::*};
-//! use seaworthy_webhook::{Admission, Certificates, Denial, Operation, Request, Webhook};
+//! use seaworthy::webhook::{Admission, Certificates, Denial, Operation, Request, Webhook};
 //! # #[seaworthy::resource(group = "example.com", version = "v1", kind = "Guard")]
 //! # pub struct GuardSpec {}
 //! # fn deployment(_: seaworthy::k8s_openapi::api::core::v1::PodSpec) -> Deployment { Deployment::default() }
@@ -68,15 +75,18 @@
 //! After SIGTERM it serves for five more seconds, while Services stop sending requests to it. It does not
 //! authenticate its clients, so a handler should neither act nor reveal secrets.
 
+mod admission;
 mod certificate;
 mod daemon;
+mod description;
+mod hooks;
 mod install;
-mod review;
 mod server;
-mod webhook;
 
 pub use json_patch;
 
+pub use self::admission::{Admission, Denial, Operation, Request};
+pub use self::description::Webhook;
+pub(crate) use self::hooks::Served;
+pub use self::hooks::{Hooks, Review};
 pub use self::install::{Certificates, Endpoint};
-pub use self::review::{Admission, Denial, Operation, Request};
-pub use self::webhook::Webhook;

@@ -4,14 +4,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Access, Cluster, Daemon, Lifecycle, Result, Scope, Stop};
 use jiff::Timestamp;
-use seaworthy::k8s_openapi::api::core::v1::Secret;
-use seaworthy::{Access, Cluster, Daemon, Lifecycle, Result, Scope, Stop};
+use k8s_openapi::api::core::v1::Secret;
 use tokio::net::TcpListener;
 
-use crate::certificate::Serving;
-use crate::server::{Limits, Server};
-use crate::{Admission, Denial, Request, Webhook};
+use crate::webhook::certificate::Serving;
+use crate::webhook::server::{Limits, Server};
+use crate::webhook::{Admission, Denial, Request, Webhook};
 
 /// A certificate from an issuer whose clock is ahead becomes valid without any change to its Secret.
 const RETRY_UNUSABLE: Duration = Duration::from_secs(5);
@@ -29,52 +29,57 @@ impl Webhook {
         let secret = Access::watch::<Secret>().within(Scope::own_namespace().named(&self.secret));
         let daemon = Daemon::new("the webhook server", async move |cluster: Cluster, life: Lifecycle| {
             let serving = Arc::new(Serving::default());
+            let handler = setup(cluster.clone());
             let server = Server::new(
                 Arc::clone(&serving).tls_config()?,
-                Arc::new(setup(cluster.clone())),
+                Arc::new(move |_, body| Request::judge(body, &handler)),
                 Limits::default(),
             );
-            let listener = listen(self.port).await?;
+            let (listener, host) = (listen(self.port).await?, self.host(cluster.namespace()));
+            let follow =
+                follow_certificate(&serving, &self.secret, &host, &cluster, life.clone(), || life.ready());
             tokio::select! {
                 () = server.serve(listener, life.stopping()) => Ok(()),
-                ended = self.follow_certificate(&serving, &cluster, life.clone()) => ended,
+                ended = follow => ended,
             }
         });
         daemon.uses(secret)
     }
+}
 
-    async fn follow_certificate(&self, serving: &Serving, cluster: &Cluster, mut life: Lifecycle) -> Result {
-        let host = self.host(cluster.namespace());
-        let mut last_problem = None;
-        loop {
-            let secret = cluster.get::<Secret>((cluster.namespace(), &self.secret))?;
-            let data = secret.and_then(|secret| secret.data.clone()).unwrap_or_default();
-            let result =
-                serving.update(&data, &host, Timestamp::now()).map_err(|problem| problem.to_string());
-            match &result {
-                Ok(true) => {
-                    tracing::info!(secret = self.secret, "serving a new certificate");
-                    life.ready();
-                }
-                Err(problem) if last_problem.as_ref() != Some(problem) => {
-                    tracing::warn!(
-                        secret = self.secret,
-                        problem,
-                        "no usable certificate; any earlier one stays in use"
-                    );
-                }
-                _ => {}
+/// Serves whatever good certificate for `host` the Secret holds, and calls `loaded` for each new one.
+pub(super) async fn follow_certificate(
+    serving: &Serving,
+    secret: &str,
+    host: &str,
+    cluster: &Cluster,
+    mut life: Lifecycle,
+    loaded: impl Fn(),
+) -> Result {
+    let mut last_problem = None;
+    loop {
+        let stored = cluster.get::<Secret>((cluster.namespace(), secret))?;
+        let data = stored.and_then(|stored| stored.data.clone()).unwrap_or_default();
+        let result = serving.update(&data, host, Timestamp::now()).map_err(|problem| problem.to_string());
+        match &result {
+            Ok(true) => {
+                tracing::info!(secret, "serving a new certificate");
+                loaded();
             }
-            last_problem = result.err();
-            tokio::select! {
-                () = life.changed() => {}
-                () = tokio::time::sleep(RETRY_UNUSABLE), if last_problem.is_some() => {}
+            Err(problem) if last_problem.as_ref() != Some(problem) => {
+                tracing::warn!(secret, problem, "no usable certificate; any earlier one stays in use");
             }
+            _ => {}
+        }
+        last_problem = result.err();
+        tokio::select! {
+            () = life.changed() => {}
+            () = tokio::time::sleep(RETRY_UNUSABLE), if last_problem.is_some() => {}
         }
     }
 }
 
-async fn listen(port: u16) -> Result<TcpListener> {
+pub(super) async fn listen(port: u16) -> Result<TcpListener> {
     let failed = |step: String, error: &dyn std::error::Error| {
         Stop::terminal("CannotListen", format_args!("{step}: {error}"))
     };

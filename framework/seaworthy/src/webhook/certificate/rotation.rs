@@ -9,7 +9,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use seaworthy::k8s_openapi::ByteString;
+use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
 use super::identity::{BACKDATE, certificates, to_pem, validity};

@@ -10,15 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Admission, Denial, Request};
-
-pub(crate) type Handler = Arc<dyn Fn(&Request) -> Result<Admission, Denial> + Send + Sync>;
+/// From a request's path and body to the answer, or to what is wrong with the request. It may block.
+pub(crate) type Handler = Arc<dyn Fn(&str, &[u8]) -> Result<Value, String> + Send + Sync>;
 
 /// What one client, or all of them together, may take.
 #[derive(Clone, Copy)]
@@ -47,6 +47,13 @@ impl Default for Limits {
             connections: 900,
             drain: Duration::from_secs(5),
         }
+    }
+}
+
+impl Limits {
+    /// For a server that no Service leads to.
+    pub(crate) fn without_drain() -> Self {
+        Self { drain: Duration::ZERO, ..Self::default() }
     }
 }
 

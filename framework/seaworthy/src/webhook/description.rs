@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use seaworthy::Object;
-use seaworthy::k8s_openapi::ByteString;
-use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use seaworthy::kube::core::{Expression, Selector};
+use k8s_openapi::ByteString;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
 
-use crate::Operation;
+use super::Operation;
+use crate::object::{Kind, Object};
+
+pub(super) const PORT: u16 = 9443;
 
 type Labels = BTreeMap<String, String>;
 
-/// An admission webhook that an operator installs and serves.
+/// An admission webhook that a controller installs, and a process of its own serves.
 ///
 /// It fails closed, with a timeout of five seconds. It is never called for `kube-system` or for the
 /// operator's own namespace, so that it cannot keep its own pods from starting.
@@ -47,7 +49,7 @@ impl Webhook {
             name: name.to_owned(),
             service: service.to_owned(),
             secret: format!("{service}-tls"),
-            port: 9443,
+            port: PORT,
             pod_label: ("app.kubernetes.io/name".to_owned(), service.to_owned()),
             labels: Labels::new(),
             rules: Vec::new(),
@@ -57,13 +59,7 @@ impl Webhook {
 
     /// Has the webhook called for this operation on this kind.
     pub fn on<K: Object>(mut self, operation: Operation) -> Self {
-        self.rules.push(json!({
-            "apiGroups": [K::group(&())],
-            "apiVersions": [K::version(&())],
-            "resources": [K::plural(&())],
-            "operations": [operation],
-            "scope": "*",
-        }));
+        self.rules.push(rule(&Kind::of::<K>(), &[operation]));
         self
     }
 
@@ -117,11 +113,6 @@ impl Webhook {
 
     /// The one entry of the registration. While it is not `active`, it matches no request.
     pub(crate) fn hook(&self, namespace: &str, bundle: Option<&ByteString>, active: bool) -> Value {
-        let exempt = ["kube-system", namespace].map(str::to_owned);
-        let exempt = Expression::NotIn("kubernetes.io/metadata.name".to_owned(), exempt.into());
-        let mut namespaces =
-            LabelSelector::from(Selector::from_iter(self.namespaces.iter().cloned().chain([exempt])));
-        namespaces.match_labels.take_if(|labels| labels.is_empty());
         json!({
             "name": self.name,
             "admissionReviewVersions": ["v1"],
@@ -130,7 +121,7 @@ impl Webhook {
                 "caBundle": bundle,
             },
             "rules": active.then_some(&self.rules),
-            "namespaceSelector": namespaces,
+            "namespaceSelector": namespace_selector(&self.namespaces, Some(namespace)),
             "objectSelector": {},
             "failurePolicy": "Fail",
             "matchPolicy": "Equivalent",
@@ -139,4 +130,25 @@ impl Webhook {
             "timeoutSeconds": 5,
         })
     }
+}
+
+pub(super) fn rule(kind: &Kind, operations: &[Operation]) -> Value {
+    json!({
+        "apiGroups": [kind.api.group],
+        "apiVersions": [kind.api.version],
+        "resources": [kind.api.plural],
+        "operations": operations,
+        "scope": "*",
+    })
+}
+
+/// The namespaces that meet `conditions`. With `home`, that one and `kube-system` are left out.
+pub(super) fn namespace_selector(conditions: &[Expression], home: Option<&str>) -> LabelSelector {
+    let exempt = home.map(|home| {
+        let names = ["kube-system", home].map(str::to_owned);
+        Expression::NotIn("kubernetes.io/metadata.name".to_owned(), names.into())
+    });
+    let mut selector = LabelSelector::from(Selector::from_iter(conditions.iter().cloned().chain(exempt)));
+    selector.match_labels.take_if(|labels| labels.is_empty());
+    selector
 }

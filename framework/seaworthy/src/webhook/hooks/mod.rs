@@ -1,0 +1,204 @@
+//! Typed webhooks, which the operator's own pods serve.
+
+mod carry;
+mod conversion;
+mod keeper;
+mod objects;
+mod review;
+mod serve;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use kube::CustomResourceExt;
+use kube::core::Expression;
+use kube::core::object::HasSpec;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::conversion::Version;
+pub use self::review::Review;
+use self::review::{Call, Stage, Step, block_on};
+pub(crate) use self::serve::Served;
+use super::{Certificates, Denial};
+use crate::object::{Kind, Object, View};
+use crate::{Access, Operator};
+
+/// The defaulting, validating and conversion webhooks of the kind `K`, for [`Operator::hooks`].
+///
+/// Their Service and registrations go into `manifests`. Every replica serves them, and the operator issues and
+/// renews their certificate. They fail closed, after ten seconds.
+///
+/// ```no_run
+/// use seaworthy::webhook::{Denial, Hooks, Review};
+///
+/// #[seaworthy::resource(group = "example.com", version = "v1", kind = "Bucket", namespaced)]
+/// pub struct BucketSpec {
+///     region: Option<String>,
+/// }
+///
+/// async fn validate(bucket: &Bucket, review: &mut Review<Bucket>) -> Result<(), Denial> {
+///     match review.old() {
+///         Some(old) if old.spec.region != bucket.spec.region => Err(Denial::new("spec.region cannot change")),
+///         _ => Ok(()),
+///     }
+/// }
+///
+/// let hooks = Hooks::<Bucket>::new().validate(validate).defaults(async |bucket, _| {
+///     bucket.spec.region.get_or_insert_with(|| "north".to_owned());
+///     Ok(())
+/// });
+/// let operator = seaworthy::Operator::new("buckets", "1.0.0").hooks(hooks);
+/// ```
+///
+/// An update that changes only finalizers or owner references is not reviewed, so neither a new rule nor a
+/// webhook that is down can keep an object from going. For a kind that the operator does not define,
+/// `kube-system` and the operator's own namespace are left out.
+#[must_use]
+pub struct Hooks<K> {
+    steps: Vec<(Stage, Step<K>)>,
+    hooked: Hooked,
+}
+
+/// [`Hooks`] without their type.
+#[derive(Clone)]
+struct Hooked {
+    kind: Kind,
+    calls: Vec<(Stage, Call)>,
+    versions: Vec<Version>,
+    namespaces: Vec<Expression>,
+    declared: Vec<Access>,
+}
+
+impl<K: Object> Hooks<K> {
+    /// No webhook yet.
+    pub fn new() -> Self {
+        let hooked = Hooked {
+            kind: Kind::of::<K>(),
+            calls: Vec::new(),
+            versions: Vec::new(),
+            namespaces: Vec::new(),
+            declared: Vec::new(),
+        };
+        Self { steps: Vec::new(), hooked }
+    }
+
+    /// Has `fill` change each object that is created or updated, before it is validated.
+    ///
+    /// Only what it changes is patched, so fields that `K` does not know stay. It can be called twice for one
+    /// request. A constant default needs no webhook: `#[serde(default)]` puts it in the schema.
+    pub fn defaults(
+        mut self,
+        fill: impl AsyncFn(&mut K, &mut Review<K>) -> Result<(), Denial> + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push((Stage::Default, Box::new(move |object, review| block_on(fill(object, review)))));
+        self
+    }
+
+    /// Has `check` allow or deny each object that is created or updated. One that is no `K` is denied.
+    pub fn validate(
+        mut self,
+        check: impl AsyncFn(&K, &mut Review<K>) -> Result<(), Denial> + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push((Stage::Validate, Box::new(move |object, review| block_on(check(object, review)))));
+        self
+    }
+
+    /// Has `check` allow or deny each deletion, the garbage collector's too. An object that is no `K` may go.
+    pub fn validate_deletion(
+        mut self,
+        check: impl AsyncFn(&K, &mut Review<K>) -> Result<(), Denial> + Send + Sync + 'static,
+    ) -> Self {
+        self.steps.push((Stage::Delete, Box::new(move |object, review| block_on(check(object, review)))));
+        self
+    }
+
+    /// Serves `V` as a further version of `K`, which stays the one that is stored and reconciled.
+    ///
+    /// Write `From` or `TryFrom` each way between the two specs. What one version cannot express is kept in an
+    /// annotation and restored on the way back, so an old client loses nothing. All versions have `K`'s status.
+    ///
+    /// ```no_run
+    /// mod v1alpha1 {
+    ///     #[seaworthy::resource(group = "example.com", version = "v1alpha1", kind = "Disk", deprecated)]
+    ///     pub struct DiskSpec {
+    ///         pub gigabytes: i32,
+    ///     }
+    /// }
+    ///
+    /// #[seaworthy::resource(group = "example.com", version = "v1", kind = "Disk")]
+    /// pub struct DiskSpec {
+    ///     size: i32,
+    ///     encrypted: bool,
+    /// }
+    ///
+    /// impl From<v1alpha1::DiskSpec> for DiskSpec {
+    ///     fn from(old: v1alpha1::DiskSpec) -> Self {
+    ///         Self { size: old.gigabytes, encrypted: false }
+    ///     }
+    /// }
+    ///
+    /// impl From<DiskSpec> for v1alpha1::DiskSpec {
+    ///     fn from(new: DiskSpec) -> Self {
+    ///         Self { gigabytes: new.size }
+    ///     }
+    /// }
+    ///
+    /// fn main() {
+    ///     let hooks = seaworthy::webhook::Hooks::<Disk>::new().version::<v1alpha1::Disk>();
+    /// }
+    /// ```
+    pub fn version<V>(mut self) -> Self
+    where
+        K: HasSpec<Spec: Serialize + DeserializeOwned + TryFrom<V::Spec, Error: Display>>,
+        V: CustomResourceExt + HasSpec,
+        V::Spec: Serialize + DeserializeOwned + TryFrom<<K as HasSpec>::Spec, Error: Display>,
+    {
+        self.hooked.versions.push(Version::new::<V::Spec, <K as HasSpec>::Spec>(V::crd()));
+        self
+    }
+
+    /// Defaults and validates only in namespaces whose labels meet this, and any earlier, condition.
+    pub fn in_namespaces(mut self, condition: Expression) -> Self {
+        self.hooked.namespaces.push(condition);
+        self
+    }
+
+    /// Declares a kind that a [`Review`] reads: short for `uses(Access::watch::<V>())`.
+    pub fn watches<V: View>(self) -> Self {
+        self.uses(Access::watch::<V>())
+    }
+
+    /// Declares any other use of a kind. A webhook should only read, since the request may still fail.
+    pub fn uses(mut self, access: Access) -> Self {
+        self.hooked.declared.push(access);
+        self
+    }
+}
+
+impl<K: Object> Default for Hooks<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Operator {
+    /// Adds the webhooks of one kind to the main process. Call it once for each kind.
+    pub fn hooks<K: Object>(mut self, Hooks { steps, mut hooked }: Hooks<K>) -> Self {
+        let steps = Arc::new(steps);
+        for stage in Stage::ALL.into_iter().filter(|stage| steps.iter().any(|(at, _)| at == stage)) {
+            let steps = steps.clone();
+            hooked.calls.push((stage, Arc::new(move |request, cluster| stage.run(&steps, request, cluster))));
+        }
+        self.served.kinds.push(hooked);
+        self.serve_hooks()
+    }
+
+    /// Sets who provides the certificate for [`Operator::hooks`]. The default is the operator itself.
+    ///
+    /// The Service is called `OPERATOR-webhooks`, and the Secret `OPERATOR-webhooks-tls`.
+    pub fn certificates(mut self, certificates: Certificates) -> Self {
+        self.served.certificates = certificates;
+        self.serve_hooks()
+    }
+}

@@ -1,0 +1,170 @@
+//! The daemon that serves an operator's typed hooks.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration as Mutating, ValidatingWebhookConfiguration as Validating,
+};
+use k8s_openapi::api::core::v1::{ContainerPort, PodSpec, Secret};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::Hooked;
+use super::keeper::Keeper;
+use super::objects::{secret_name, service_name};
+use super::review::Stage;
+use crate::object::Kind;
+use crate::operator::{Install, SERVING};
+use crate::webhook::certificate::Serving;
+use crate::webhook::daemon::{follow_certificate, listen};
+use crate::webhook::description::PORT;
+use crate::webhook::install::Source;
+use crate::webhook::server::{Limits, Server};
+use crate::webhook::{Certificates, Request};
+use crate::{Access, Cluster, Daemon, Error, Lifecycle, Operator, Result, Scope};
+
+/// How long [`Operator::start`] waits for its webhooks.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// All the typed hooks of an operator.
+#[derive(Clone, Default)]
+pub(crate) struct Served {
+    pub(super) kinds: Vec<Hooked>,
+    pub(super) certificates: Certificates,
+    /// Where their daemon is among the parts of the main process.
+    place: Option<usize>,
+    /// For an operator that runs inside another program: cancelled once the API server can call it.
+    embedded: Option<CancellationToken>,
+}
+
+impl Operator {
+    /// Gives the main process a daemon for the hooks as they now are, in place of any earlier one.
+    pub(super) fn serve_hooks(mut self) -> Self {
+        if self.served.kinds.is_empty() {
+            return self;
+        }
+        if self.served.place.is_none() {
+            self = self.pod(open_port);
+        }
+        let part = self.served.clone().daemon(&self.install).into();
+        self.served.place = Some(self.processes[0].put(self.served.place, part));
+        self
+    }
+
+    /// Has the hooks served on loopback, and returns the future that waits until the API server calls them there.
+    pub(crate) fn embed_hooks(mut self) -> (Self, impl Future<Output = Result<(), Error>>) {
+        let ready = (!self.served.kinds.is_empty()).then(CancellationToken::new);
+        (self.served.embedded, self.served.certificates) = (ready.clone(), Certificates::default());
+        let wait = async move {
+            let Some(ready) = ready else { return Ok(()) };
+            tokio::time::timeout(START_TIMEOUT, ready.cancelled()).await.map_err(|_| Error::Run {
+                step: "serve the webhooks".to_owned(),
+                problem: "they got no certificate; are the operator's manifests applied?".to_owned(),
+            })
+        };
+        (self.serve_hooks(), wait)
+    }
+}
+
+fn open_port(pod: &mut PodSpec) {
+    let container = &mut pod.containers[0];
+    let port = ContainerPort {
+        name: Some("webhooks".to_owned()),
+        container_port: PORT.into(),
+        ..Default::default()
+    };
+    container.ports.get_or_insert_default().push(port);
+    // A controller's cache may be waiting for this very pod to convert its objects.
+    if let Some(request) = container.readiness_probe.as_mut().and_then(|probe| probe.http_get.as_mut()) {
+        request.path = Some(SERVING.to_owned());
+    }
+}
+
+impl Served {
+    fn daemon(self, install: &Install) -> Daemon {
+        let secret = Access::watch::<Secret>().within(Scope::own_namespace().named(secret_name(install)));
+        let mut declared = match self.certificates.0 {
+            Source::Operator(_) => self.registrations(install).chain([secret.create().patch()]).collect(),
+            _ => vec![secret],
+        };
+        // Only the permissions: the server must not wait for these caches, which may be waiting for it.
+        let reads = self.kinds.iter().flat_map(|hooked| hooked.declared.clone());
+        declared.extend(reads.map(|access| Access { projection: None, ..access }));
+        let daemon = Daemon::new("the webhook server", |cluster, life| self.serve(cluster, life));
+        declared.into_iter().fold(daemon, Daemon::uses)
+    }
+
+    fn registrations(&self, install: &Install) -> impl Iterator<Item = Access> {
+        let stages = || self.kinds.iter().flat_map(|hooked| &hooked.calls).map(|(stage, _)| *stage);
+        let mutating = stages().any(|stage| stage == Stage::Default).then(Kind::of::<Mutating>);
+        let validating = stages().any(|stage| stage != Stage::Default).then(Kind::of::<Validating>);
+        let converted = self.kinds.iter().filter(|hooked| !hooked.versions.is_empty());
+        (mutating.into_iter().chain(validating).map(|kind| (kind, install.name.clone())))
+            .chain(converted.map(|hooked| (Kind::of::<CustomResourceDefinition>(), hooked.resource())))
+            .map(|(kind, name)| Access::watch_json(kind).within(Scope::all().named(name)).patch())
+    }
+
+    async fn serve(self, cluster: Cluster, life: Lifecycle) -> Result {
+        let install = &cluster.hub.install;
+        let (listener, host, limits) = if self.embedded.is_some() {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            (listener, Ipv4Addr::LOCALHOST.to_string(), Limits::without_drain())
+        } else if std::env::var_os("POD_IP").is_some() {
+            let host = format!("{}.{}.svc", service_name(install), install.namespace);
+            (listen(PORT).await?, host, Limits::default())
+        } else {
+            tracing::warn!("webhooks are served only in a pod, since the API server calls them by a Service");
+            life.ready();
+            life.stopping().await;
+            return Ok(());
+        };
+        let redirect = self.embedded.as_ref().and(listener.local_addr().ok());
+
+        let open = |hooked: &Hooked| (hooked.clone(), Cluster::open(&cluster.hub, &hooked.declared));
+        let routes: Arc<[(Hooked, Cluster)]> = self.kinds.iter().map(open).collect();
+        let (serving, known) = (Arc::new(Serving::default()), routes.clone());
+        let handler = Arc::new(move |path: &str, body: &[u8]| route(&known, path, body));
+        let server = Server::new(serving.clone().tls_config()?, handler, limits);
+
+        let (loaded, registered, secret) =
+            (CancellationToken::new(), CancellationToken::new(), secret_name(install));
+        let keep = async {
+            match self.certificates.0 {
+                Source::Operator(lifetime) => {
+                    let keeper = Keeper { cluster: &cluster, host: &host, lifetime, redirect };
+                    keeper.run(life.clone(), &registered).await;
+                }
+                _ => registered.cancel(),
+            }
+        };
+        let get_ready = async {
+            tokio::join!(loaded.cancelled(), registered.cancelled());
+            if self.kinds.iter().all(|hooked| hooked.versions.is_empty()) {
+                futures::future::join_all(routes.iter().map(|(_, reads)| reads.synced())).await;
+            }
+            life.ready();
+            self.embedded.iter().for_each(CancellationToken::cancel);
+        };
+        let follow = follow_certificate(&serving, &secret, &host, &cluster, life.clone(), || loaded.cancel());
+        tokio::select! {
+            () = server.serve(listener, life.stopping()) => Ok(()),
+            ended = async { tokio::try_join!(follow, async { Ok(tokio::join!(keep, get_ready)) }) } => ended.map(drop),
+        }
+    }
+}
+
+fn route(routes: &[(Hooked, Cluster)], path: &str, body: &[u8]) -> Result<Value, String> {
+    for (hooked, reads) in routes {
+        if path == hooked.path("convert") {
+            return hooked.convert(body);
+        }
+        if let Some((_, call)) = hooked.calls.iter().find(|(stage, _)| path == hooked.path(stage.name())) {
+            return Request::judge(body, |request| call(request, reads));
+        }
+    }
+    Err("there is no webhook at this path".to_owned())
+}
