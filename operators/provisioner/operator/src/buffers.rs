@@ -16,7 +16,7 @@ pub(crate) fn controller() -> Controller {
     access().into_iter().fold(Controller::new(Buffers), Controller::uses)
 }
 
-/// What a part must declare to call [`pods`].
+/// What a part must declare to call [`room`].
 pub(crate) fn access() -> [Access; 5] {
     [
         Access::watch::<Bare>(),
@@ -27,8 +27,14 @@ pub(crate) fn access() -> [Access; 5] {
     ]
 }
 
+/// The pods that all buffers keep room for. A buffer that is not valid says so itself.
+pub(crate) fn room(cluster: &Cluster) -> Result<Vec<Pod>> {
+    let buffers = cluster.list::<CapacityBuffer>()?;
+    Ok(buffers.iter().flat_map(|buffer| pods(buffer, cluster).unwrap_or_default()).collect())
+}
+
 /// The pods that `buffer` keeps room for.
-pub(crate) fn pods(buffer: &CapacityBuffer, cluster: &Cluster) -> Result<Vec<Pod>> {
+fn pods(buffer: &CapacityBuffer, cluster: &Cluster) -> Result<Vec<Pod>> {
     let invalid = |invalid| Stop::terminal("InvalidSpec", invalid);
     let ((source, name), namespace) =
         (buffer.source().map_err(invalid)?, buffer.namespace().unwrap_or_default());

@@ -16,7 +16,7 @@ use seaworthy_planner::model::{Labels, Resources};
 /// what lets the provisioner stop at any point without launching twice or leaking an instance.
 ///
 /// Each method runs inside a pass, so what it reads through `cluster` wakes that pass when it changes, and an
-/// error is retried and reported like any other [`Stop`](seaworthy::Stop).
+/// error is retried and reported like any other [`Stop`].
 pub trait Cloud: Send + Sync + 'static {
     /// The cluster-scoped kind that a pool's `nodeClassRef` names. Pools of any other kind are left alone.
     type Class: Object;

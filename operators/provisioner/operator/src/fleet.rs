@@ -9,7 +9,7 @@ use seaworthy::prelude::*;
 use seaworthy_planner::label;
 use seaworthy_planner::model::{CsiNode, Node, NodeState, Pool, Taint};
 
-use crate::api::{NodeClaim, UNREGISTERED};
+use crate::api::{DISRUPTED, NodeClaim, UNREGISTERED};
 use crate::views::Machine;
 
 /// How long the pods planned for a node keep their places after its release. One that is still pending then is
@@ -68,8 +68,12 @@ pub(crate) fn of_claim(
         node.taints.retain(|taint| !is_passing(&taint.key));
     }
     let lost = machine.is_none() && claim.since("Registered").is_some();
-    if lost || claim.is_terminating() || machine.is_some_and(|it| it.terminating || (it.cordoned && !it.held))
-    {
+    if claim.is_leaving() || machine.is_some_and(|it| it.terminating) {
+        node.state = NodeState::Leaving;
+        // Its pods are to be judged as they were before it was chosen.
+        node.taints.retain(|taint| taint.key != DISRUPTED);
+        node.planned.clear();
+    } else if lost || machine.is_some_and(|it| it.cordoned && !it.held) {
         node.state = NodeState::Closed;
     }
     Some(node)

@@ -10,7 +10,10 @@
 //! | Part | Does |
 //! |---|---|
 //! | the planning task | gives unschedulable pods to the planner, and creates a NodeClaim for each node of the plan |
-//! | the NodeClaim controller | launches the instance, holds its Node until it is fit for pods, and terminates it |
+//! | the NodeClaim controller | launches the instance, holds its Node until it is fit for pods, and drains and terminates it |
+//! | the disruption task | chooses the nodes to remove or replace, and sees each such move through |
+//! | the interruptions task | acts on the cloud's notices |
+//! | the replicas task | keeps each static pool at its number of nodes |
 //! | the NodePool controller | reports whether a pool can launch, and what it has |
 //! | the CapacityBuffer controller | reports how many pods a buffer keeps room for |
 //! | the orphans task | terminates instances that have no claim |
@@ -22,11 +25,15 @@ pub mod cloud;
 mod api;
 mod buffers;
 mod claims;
+mod disruption;
+mod eviction;
 mod fleet;
 mod metrics;
 mod planning;
 mod pools;
+mod purchase;
 mod repair;
+mod scene;
 mod setbacks;
 mod simulated;
 mod views;
@@ -48,13 +55,20 @@ pub use simulated::SimulatedCloud;
 
 /// The provisioner on `cloud`, as an operator called `name`. Add the controller of the cloud's node class to it.
 pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
-    let provisioner =
-        Arc::new(Provisioner { cloud, setbacks: Default::default(), metrics: Default::default() });
+    let provisioner = Arc::new(Provisioner {
+        cloud,
+        setbacks: Default::default(),
+        metrics: Default::default(),
+        till: Default::default(),
+    });
     Operator::new(name, version)
         .controller(pools::controller(&provisioner))
         .controller(claims::controller(&provisioner))
         .controller(buffers::controller())
         .task(planning::task(&provisioner))
+        .task(disruption::task(&provisioner))
+        .task(disruption::interruptions(&provisioner))
+        .task(pools::fixed::task(&provisioner))
         .task(claims::orphans(&provisioner))
         .task(repair::task())
         .task(metrics::task(&provisioner))
@@ -66,6 +80,7 @@ struct Provisioner<C> {
     cloud: C,
     setbacks: setbacks::Setbacks,
     metrics: metrics::Metrics,
+    till: seaworthy::tokio::sync::Mutex<purchase::Till>,
 }
 
 impl<C: Cloud> Provisioner<C> {
@@ -116,4 +131,10 @@ fn time_left(start: Timestamp, period: Duration) -> Option<Duration> {
         .checked_sub(elapsed)
         .filter(|left| !left.is_zero())
         .map(|left| left.min(Duration::from_secs(86_400)))
+}
+
+/// The time until `instant`, capped likewise.
+fn time_until(instant: Timestamp) -> Duration {
+    let left = instant.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+    left.min(Duration::from_secs(86_400))
 }

@@ -57,7 +57,11 @@ impl Metrics {
     fn register(&self, cluster: &Cluster) {
         for (name, help, PoolCounter(counter)) in [
             ("karpenter_nodeclaims_created", "Claims created", &self.claims_created),
-            ("karpenter_nodeclaims_disrupted", "Claims given up", &self.claims_disrupted),
+            (
+                "karpenter_nodeclaims_disrupted",
+                "Claims given up, removed or replaced",
+                &self.claims_disrupted,
+            ),
             ("karpenter_nodeclaims_terminated", "Claims whose instance is gone", &self.claims_terminated),
             ("karpenter_nodes_created", "Nodes registered", &self.nodes_created),
         ] {

@@ -5,12 +5,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use seaworthy::k8s_openapi::api::core::v1 as core;
-use seaworthy::kube::api::{Api, DeleteParams, EvictParams, Preconditions};
-use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker, kube};
+use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker};
 use seaworthy_planner::model::{CsiNode, Pod, StorageClass, Volume, VolumeClaim};
 use seaworthy_planner::{Snapshot, label};
 
+use crate::eviction::{self, Answer};
 use crate::views::{MOUNTING, Machine, Seen, inner, subject};
 
 /// How long a pod must have been waiting for its volumes. By then, those that got a slot have started.
@@ -68,18 +67,12 @@ async fn evict(pod: &Pod, cluster: &Cluster) -> Result {
         cluster.warn_about(subject(pod), "OverAttachLimit", format!("{note}, so {} cannot start", pod.name));
         return Ok(());
     }
-    let this_pod = DeleteParams::default()
-        .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
-    let eviction = EvictParams { delete_options: Some(this_pod), ..EvictParams::default() };
-    match Api::<core::Pod>::namespaced(cluster.client(), &pod.namespace).evict(&pod.name, &eviction).await {
-        Ok(_) => cluster.warn_about(
+    if let Answer::Evicted = eviction::evict(pod, cluster).await? {
+        cluster.warn_about(
             subject(pod),
             "OverAttachLimit",
             format!("{note}; pods that could not start were evicted"),
-        ),
-        // It has gone, or has started and is now under a disruption budget.
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409 | 429) => {}
-        Err(error) => return Err(error.into()),
+        );
     }
     Ok(())
 }

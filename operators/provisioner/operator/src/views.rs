@@ -3,15 +3,16 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use seaworthy::View;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
 use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use seaworthy::kube::api::Patch;
+use seaworthy::{Cluster, View};
 use seaworthy_planner::{label, model};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::api::HELD;
+use crate::api::{DO_NOT_DISRUPT, HELD, NodePool};
 
 /// One of the planner's types, as a view. A change that the planner cannot see wakes nobody.
 #[derive(Debug, Deserialize)]
@@ -54,6 +55,24 @@ seen!(
     model::VolumeAttachment: storage::VolumeAttachment
 );
 
+/// A pool whose status wakes nobody.
+pub(crate) type PoolSpec = Seen<NodePool>;
+
+impl View for PoolSpec {
+    type Of = NodePool;
+
+    fn same_as(&self, other: &Self) -> bool {
+        let (this, other) = (&self.metadata, &other.metadata);
+        (&this.uid, this.generation, &this.deletion_timestamp)
+            == (&other.uid, other.generation, &other.deletion_timestamp)
+    }
+}
+
+/// The index value of the pods that are bound to `node`.
+pub(crate) fn on_node(node: &str) -> String {
+    format!("node/{node}")
+}
+
 /// The index value of the pods that wait for a node. Every pod is also found under the UID of its controller.
 pub(crate) const PENDING: &str = "pending";
 
@@ -67,7 +86,10 @@ impl View for Seen<model::Pod> {
         let owner = self.owner.iter().map(|owner| owner.uid.clone());
         let mounting = self.node.is_some() && self.has_claims() && !self.started && !self.terminating;
         let states = [self.is_pending().then_some(PENDING), mounting.then_some(MOUNTING)];
-        owner.chain(states.into_iter().flatten().map(str::to_owned)).collect()
+        owner
+            .chain(states.into_iter().flatten().map(str::to_owned))
+            .chain(self.node.as_deref().map(on_node))
+            .collect()
     }
 
     fn same_as(&self, other: &Self) -> bool {
@@ -102,10 +124,14 @@ pub(crate) struct Machine {
     /// Whether it has our mark on its cordon.
     pub held: bool,
     pub terminating: bool,
+    /// Whether it has `karpenter.sh/do-not-disrupt`.
+    pub protected: bool,
     pub ready_since: Option<Timestamp>,
-    /// As they are stored, so that a patch of either list loses nothing.
+    pub unready_since: Option<Timestamp>,
+    /// As they are stored, so that a patch of any of these lists loses nothing.
     pub taints: Vec<core::Taint>,
     pub owners: Vec<OwnerReference>,
+    pub finalizers: Vec<String>,
     pub version: Version,
 }
 
@@ -124,6 +150,25 @@ impl Machine {
         self.node.labels.contains_key(label::REGISTERED)
     }
 
+    pub(crate) fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Patches the Node. Lists are replaced whole, so the write holds only if it is still as this shows it.
+    pub(crate) async fn write(
+        &self,
+        mut metadata: Value,
+        spec: Value,
+        cluster: &Cluster,
+    ) -> seaworthy::Result {
+        metadata["resourceVersion"] = json!(self.version.0);
+        let patch = Patch::Merge(json!({"metadata": metadata, "spec": spec}));
+        match cluster.patch::<core::Node>(&self.node.name, patch).await {
+            Err(error) if error.code() != Some(404) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn is_initialized(&self) -> bool {
         self.node.labels.contains_key(label::INITIALIZED)
     }
@@ -136,17 +181,25 @@ impl TryFrom<Value> for Machine {
         let node = model::Node::deserialize(&json)?;
         let core::Node { metadata, spec, status } = core::Node::deserialize(json)?;
         let (spec, conditions) = (spec.unwrap_or_default(), status.and_then(|status| status.conditions));
-        let ready = conditions.into_iter().flatten().find(|it| it.type_ == "Ready" && it.status == "True");
+        let ready = conditions.into_iter().flatten().find(|it| it.type_ == "Ready");
+        let since = |is_ready: bool| {
+            let condition = ready.as_ref().filter(|it| (it.status == "True") == is_ready)?;
+            Some(condition.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0))
+        };
+        let annotations = metadata.annotations.unwrap_or_default();
         Ok(Self {
             node,
             uid: metadata.uid.unwrap_or_default(),
             provider_id: spec.provider_id,
             cordoned: spec.unschedulable == Some(true),
-            held: metadata.annotations.is_some_and(|annotations| annotations.contains_key(HELD)),
+            held: annotations.contains_key(HELD),
+            protected: annotations.get(DO_NOT_DISRUPT).is_some_and(|it| it == "true"),
             terminating: metadata.deletion_timestamp.is_some(),
-            ready_since: ready.map(|it| it.last_transition_time.map_or(Timestamp::UNIX_EPOCH, |time| time.0)),
+            ready_since: since(true),
+            unready_since: since(false),
             taints: spec.taints.unwrap_or_default(),
             owners: metadata.owner_references.unwrap_or_default(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
             version: Version(metadata.resource_version),
         })
     }

@@ -160,8 +160,3 @@ impl CapacityBuffer {
         Ok(pods.take(count as usize).map(placeholder).collect())
     }
 }
-
-/// Whether `pod` only stands for room in a buffer.
-pub(crate) fn is_placeholder(pod: &Pod) -> bool {
-    pod.name.starts_with("buffer:")
-}

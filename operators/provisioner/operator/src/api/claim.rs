@@ -16,7 +16,7 @@ use super::{Amounts, CEILING, NodeSpec, Operator, PLANNED_PODS};
     kind = "NodeClaim",
     category = "karpenter",
     status = "NodeClaimStatus",
-    doc = "A request for one node, and the record of its launch. Deleting it removes the node.",
+    doc = "A request for one node, and the record of its launch. Deleting it drains and removes the node.",
     printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".metadata.labels.node\\.kubernetes\\.io/instance-type"}"#,
     printcolumn = r#"{"name": "Capacity", "type": "string", "jsonPath": ".metadata.labels.karpenter\\.sh/capacity-type"}"#,
     printcolumn = r#"{"name": "Zone", "type": "string", "jsonPath": ".metadata.labels.topology\\.kubernetes\\.io/zone"}"#,
@@ -26,6 +26,7 @@ use super::{Amounts, CEILING, NodeSpec, Operator, PLANNED_PODS};
     printcolumn = r#"{"name": "ID", "type": "string", "priority": 1, "jsonPath": ".status.providerID"}"#,
     printcolumn = r#"{"name": "NodePool", "type": "string", "priority": 1, "jsonPath": ".metadata.labels.karpenter\\.sh/nodepool"}"#,
     printcolumn = r#"{"name": "NodeClass", "type": "string", "priority": 1, "jsonPath": ".spec.nodeClassRef.name"}"#,
+    printcolumn = r#"{"name": "Drifted", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Drifted\")].status"}"#,
     printcolumn = r#"{"name": "Reason", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#
 )]
 pub(crate) struct NodeClaimSpec {

@@ -1,18 +1,22 @@
 //! Karpenter's kinds, and the names that go with them.
 
+mod budget;
 mod buffer;
 mod claim;
+mod departure;
 mod node_spec;
 mod pool;
 mod values;
 
-pub(crate) use buffer::{CapacityBuffer, CapacityBufferStatus, Source, is_placeholder};
+pub(crate) use budget::{ConsolidationPolicy, Disruption};
+pub(crate) use buffer::{CapacityBuffer, CapacityBufferStatus, Source};
 pub(crate) use claim::{ClaimResources, NodeClaim, NodeClaimSpec, NodeClaimStatus};
+pub(crate) use departure::{REPLACES, Reason};
 pub(crate) use node_spec::{NodeSpec, Operator, Requirement, Taint};
-pub(crate) use pool::{NodePool, NodePoolStatus};
-pub(crate) use values::{Amounts, Invalid, duration};
+pub(crate) use pool::{FIXED, NodePool, NodePoolStatus};
+pub(crate) use values::{Amounts, Invalid, duration, later};
 
-/// Holds a claim until its instance is gone.
+/// Holds a claim and its Node until the instance is gone.
 pub(crate) const FINALIZER: &str = "karpenter.sh/termination";
 /// The taint with which a node joins, so that no pod lands before its labels and taints are in place.
 pub(crate) const UNREGISTERED: &str = "karpenter.sh/unregistered";
@@ -22,3 +26,9 @@ pub(crate) const HELD: &str = "seaworthy.dev/held";
 pub(crate) const PLANNED_PODS: &str = "seaworthy.dev/planned-pods";
 /// On a claim: the most capacity that its pool's limits leave it, as JSON.
 pub(crate) const CEILING: &str = "seaworthy.dev/capacity-ceiling";
+/// On a claim: the digest of the template that it was made from.
+pub(crate) const TEMPLATE_DIGEST: &str = "seaworthy.dev/template-digest";
+/// The taint of a node that is to go.
+pub(crate) const DISRUPTED: &str = "karpenter.sh/disrupted";
+/// On a pod, a node or a claim: it is not to be disturbed by choice.
+pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";

@@ -26,11 +26,11 @@ pub(crate) struct NodeSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub startup_taints: Vec<Taint>,
-    /// How long a node may live, or Never. It is stored, but no node is replaced yet.
+    /// How long a node may live, or Never.
     #[serde(default = "thirty_days")]
     #[schemars(pattern(DURATION_OR_NEVER), length(max = 32))]
     pub expire_after: String,
-    /// The longest that a drain may take. Not supported: a pool that sets it is not Ready.
+    /// The longest that a drain may take. It overrules PodDisruptionBudgets and do-not-disrupt.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(DURATION), length(max = 32))]
     pub termination_grace_period: Option<String>,

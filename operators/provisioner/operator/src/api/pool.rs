@@ -1,18 +1,21 @@
 //! NodePool.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use seaworthy::prelude::*;
 use seaworthy_planner::{Catalog, model};
 
 use super::node_spec::{check_labels, check_not_reserved};
-use super::values::{DURATION_OR_NEVER, LABEL_VALUE, check_label_key, check_label_value};
-use super::{Amounts, Invalid, NodeSpec, duration};
+use super::values::{LABEL_VALUE, check_label_key, check_label_value};
+use super::{Amounts, Disruption, Invalid, NodeSpec, Taint, duration};
 use crate::claims::Timeouts;
 
 /// The most that the template's annotations may weigh, so that a claim has room for ours too.
 const MAX_ANNOTATION_BYTES: usize = 64 << 10;
+
+/// Why the planner launches nothing from a pool that has `replicas`.
+pub(crate) const FIXED: &str = "it has a fixed number of nodes";
 
 /// Which nodes may be launched, and how many.
 #[seaworthy::resource(
@@ -21,6 +24,7 @@ const MAX_ANNOTATION_BYTES: usize = 64 << 10;
     kind = "NodePool",
     category = "karpenter",
     status = "NodePoolStatus",
+    scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.nodes"),
     doc = "The nodes that may be launched for pending pods.",
     printcolumn = r#"{"name": "NodeClass", "type": "string", "jsonPath": ".spec.template.spec.nodeClassRef.name"}"#,
     printcolumn = r#"{"name": "Nodes", "type": "string", "jsonPath": ".status.nodes"}"#,
@@ -40,10 +44,10 @@ pub(crate) struct NodePoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub weight: Option<i32>,
-    /// When nodes may be removed. It is stored, but no node is removed yet.
+    /// When nodes may be removed or replaced.
     #[serde(default)]
     pub disruption: Disruption,
-    /// A fixed number of nodes. Not supported: a pool that sets it is not Ready.
+    /// A fixed number of nodes, whatever pods there are. It cannot be added or removed later.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100_000))]
     pub replicas: Option<i64>,
@@ -91,74 +95,6 @@ impl TemplateMetadata {
 }
 
 #[seaworthy::schema]
-#[serde(default)]
-pub(crate) struct Disruption {
-    /// Which nodes may be consolidated.
-    pub consolidation_policy: ConsolidationPolicy,
-    /// How long a node must be quiet first, or Never.
-    #[schemars(pattern(DURATION_OR_NEVER), length(max = 32))]
-    pub consolidate_after: String,
-    /// Caps on how many nodes are disrupted at once. The lowest that is active holds.
-    #[schemars(length(max = 50))]
-    pub budgets: Vec<Budget>,
-}
-
-impl Default for Disruption {
-    fn default() -> Self {
-        Self {
-            consolidation_policy: ConsolidationPolicy::WhenEmptyOrUnderutilized,
-            consolidate_after: "0s".to_owned(),
-            budgets: vec![Budget { nodes: a_tenth(), reasons: Vec::new(), schedule: None, duration: None }],
-        }
-    }
-}
-
-#[seaworthy::schema]
-pub(crate) enum ConsolidationPolicy {
-    WhenEmpty,
-    WhenEmptyOrUnderutilized,
-    Balanced,
-}
-
-#[seaworthy::schema]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.schedule) == has(self.duration)",
-    "message": "schedule and duration go together",
-}]))]
-pub(crate) struct Budget {
-    /// A number of nodes, or a percentage of the pool.
-    #[serde(default = "a_tenth")]
-    #[schemars(pattern("^((100|[0-9]{1,2})%|[0-9]{1,9})$"))]
-    pub nodes: String,
-    /// The reasons that it covers; all of them if there are none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 50))]
-    pub reasons: Vec<DisruptionReason>,
-    /// When it becomes active, in cron syntax and UTC.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(
-        length(max = 256),
-        pattern(r"^(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})$")
-    )]
-    pub schedule: Option<String>,
-    /// How long it stays active, in hours and minutes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), pattern("^([0-9]+[hm]|[0-9]+h[0-9]+m)(0s)?$"))]
-    pub duration: Option<String>,
-}
-
-fn a_tenth() -> String {
-    "10%".to_owned()
-}
-
-#[seaworthy::schema]
-pub(crate) enum DisruptionReason {
-    Underutilized,
-    Empty,
-    Drifted,
-}
-
-#[seaworthy::schema]
 #[derive(Default)]
 #[serde(default)]
 pub(crate) struct NodePoolStatus {
@@ -187,6 +123,7 @@ impl NodePool {
         if disruption.consolidate_after != "Never" {
             duration("spec.disruption.consolidateAfter", &disruption.consolidate_after)?;
         }
+        self.check_static()?;
         let mut pool = model::Pool::new(&name, Arc::<Catalog>::default());
         pool.weight = match *weight {
             None => 0,
@@ -197,20 +134,39 @@ impl NodePool {
         pool.labels = metadata.labels.clone().into_iter().chain(spec.node_class_ref.label()).collect();
         pool.requirements = spec.requirements.iter().map(|requirement| requirement.to_model()).collect();
         pool.taints = spec.taints.iter().map(|taint| taint.to_model()).collect();
+        pool.blocked = self.spec.replicas.map(|_| FIXED.to_owned());
         Ok(pool)
     }
 
-    /// A field that is set, and that the provisioner cannot honour.
-    pub(crate) fn unsupported(&self) -> Option<Invalid> {
-        if self.spec.replicas.is_some() {
-            return Some(Invalid::new("spec.replicas", "static pools are not supported"));
+    /// The digest of what a node gets from the template. Requirements are left out: a node drifts only once it
+    /// no longer meets them. Claims store it, so any change to how it is computed replaces every node.
+    pub(crate) fn template_digest(&self) -> String {
+        let Template { metadata, spec } = &self.spec.template;
+        let taints = |taints: &[Taint]| {
+            let text = |it: &Taint| {
+                format!("{}={}:{:?}", it.key, it.value.as_deref().unwrap_or_default(), it.effect)
+            };
+            taints.iter().map(text).collect::<BTreeSet<_>>()
+        };
+        let seconds = |text: &String| duration("", text).ok().map(|it| it.as_secs());
+        let periods = (seconds(&spec.expire_after), spec.termination_grace_period.as_ref().and_then(seconds));
+        let (class, taints) =
+            (&spec.node_class_ref.name, [&spec.taints, &spec.startup_taints].map(|it| taints(it)));
+        seaworthy::digest(&(&metadata.labels, &metadata.annotations, class, taints, periods))
+            .unwrap_or_default()
+    }
+
+    fn check_static(&self) -> Result<(), Invalid> {
+        let limit =
+            self.spec.limits.resources().iter().map(|(name, _)| name.to_owned()).find(|it| it != "nodes");
+        match (self.spec.replicas, self.spec.weight, limit) {
+            (Some(_), Some(_), _) => Err(Invalid::new("spec.weight", "a pool with replicas has no weight")),
+            (Some(_), _, Some(name)) => Err(Invalid::new(
+                format!("spec.limits.{name}"),
+                "a pool with replicas can limit only its nodes",
+            )),
+            _ => Ok(()),
         }
-        self.spec.template.spec.termination_grace_period.as_ref().map(|_| {
-            Invalid::new(
-                "spec.template.spec.terminationGracePeriod",
-                "it is not supported, as nodes are not drained",
-            )
-        })
     }
 }
 
@@ -220,4 +176,28 @@ fn check_annotations(annotations: &BTreeMap<String, String>) -> Result<(), Inval
         return Err(Invalid::new("annotations", format!("they are over {} KiB", MAX_ANNOTATION_BYTES >> 10)));
     }
     Timeouts::read(annotations).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn digest(more: Value) -> String {
+        let mut spec = json!({"nodeClassRef": {"group": "g", "kind": "K", "name": "n"}, "requirements": []});
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let template = json!({"metadata": {"labels": {"team": "a"}}, "spec": spec});
+        NodePool::new("a", serde_json::from_value(json!({"template": template})).unwrap()).template_digest()
+    }
+
+    #[test]
+    fn the_template_digest_never_changes_and_ignores_spelling() {
+        let (a, b) =
+            (json!({"key": "a", "effect": "NoSchedule"}), json!({"key": "b", "effect": "NoExecute"}));
+        let stored = digest(json!({"taints": [a, b], "expireAfter": "1h"}));
+        assert_eq!(stored, "PIN");
+        assert_eq!(digest(json!({"taints": [b, a], "expireAfter": "60m0s"})), stored);
+        assert_ne!(digest(json!({"taints": [a], "startupTaints": [b], "expireAfter": "1h"})), stored);
+    }
 }

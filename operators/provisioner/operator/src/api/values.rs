@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use seaworthy::jiff::SignedDuration;
+use seaworthy::jiff::{SignedDuration, Timestamp};
 use seaworthy::schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use seaworthy_planner::model::Resources;
 use seaworthy_quantity::Quantity;
@@ -93,6 +93,11 @@ pub(crate) fn duration(field: &str, text: &str) -> Result<Duration, Invalid> {
     duration.and_then(|duration| duration.try_into().ok()).ok_or_else(|| {
         Invalid::new(field, format!("{text:?} is not a duration such as 30s or 1h30m, of up to 100 years"))
     })
+}
+
+/// The end of a `period` that begins at `start`, or else the end of time.
+pub(crate) fn later(start: Timestamp, period: Duration) -> Timestamp {
+    start.checked_add(period).unwrap_or(Timestamp::MAX)
 }
 
 pub(super) fn check_label_key(field: impl fmt::Display, key: &str) -> Result<(), Invalid> {

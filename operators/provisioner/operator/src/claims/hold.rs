@@ -5,17 +5,18 @@
 use std::sync::Arc;
 
 use seaworthy::jiff::Timestamp;
-use seaworthy::k8s_openapi::api::core::v1::{Node, Taint};
+use seaworthy::k8s_openapi::api::core::v1::Taint;
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::kube::Resource;
-use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
 use seaworthy_planner::model::{CsiNode, DaemonSet};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::steer::Steering;
-use crate::api::{CEILING, HELD, NodeClaim, PLANNED_PODS, UNREGISTERED};
+use crate::api::{
+    CEILING, FINALIZER, HELD, NodeClaim, PLANNED_PODS, REPLACES, TEMPLATE_DIGEST, UNREGISTERED,
+};
 use crate::cloud::Instance;
 use crate::fleet::{self, CORDON_TAINT};
 use crate::views::{Machine, Seen};
@@ -40,8 +41,10 @@ pub(super) async fn register(
     let mut labels = super::launch::own_labels(claim, &instance.labels);
     labels.insert(label::REGISTERED.into(), "true".into());
     let mut annotations = claim.annotations().clone();
-    annotations
-        .retain(|key, _| ![PLANNED_PODS, CEILING].contains(&key.as_str()) && !key.starts_with("kubectl."));
+    annotations.retain(|key, _| {
+        ![PLANNED_PODS, CEILING, REPLACES, TEMPLATE_DIGEST].contains(&key.as_str())
+            && !key.starts_with("kubectl.")
+    });
     if !machine.cordoned {
         annotations.insert(HELD.into(), "true".into());
     }
@@ -50,8 +53,10 @@ pub(super) async fn register(
     let kept = machine.taints.iter().filter(|taint| taint.key != UNREGISTERED).cloned();
     let taints: Vec<_> = kept.chain(taints(claim).filter(missing)).collect();
     let owners: Vec<_> = machine.owners.iter().cloned().chain(claim.owner_ref(&())).collect();
-    let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owners});
-    write(machine, metadata, json!({"taints": taints, "unschedulable": true}), cx).await?;
+    let others = machine.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);
+    let finalizers: Vec<_> = others.chain([FINALIZER]).collect();
+    let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owners, "finalizers": finalizers});
+    machine.write(metadata, json!({"taints": taints, "unschedulable": true}), cx).await?;
     cx.get::<Machine>(&machine.node.name)?.ok_or_else(|| Stop::waiting("NodeDeleted", "its Node was deleted"))
 }
 
@@ -62,11 +67,10 @@ pub(super) fn unfinished(
     machine: &Machine,
     cx: &Context,
 ) -> Result<Option<Stop>> {
-    let has_taint = |key: &str| machine.taints.iter().any(|taint| taint.key == key);
     let passing =
         machine.taints.iter().any(|taint| taint.key != CORDON_TAINT && fleet::is_passing(&taint.key));
     // If Kubernetes added its taint for the cordon after the release, the nominated pods would be turned away.
-    if machine.ready_since.is_none() || passing || (machine.cordoned && !has_taint(CORDON_TAINT)) {
+    if machine.ready_since.is_none() || passing || (machine.cordoned && !machine.has_taint(CORDON_TAINT)) {
         return Ok(Some(Stop::waiting("NodeNotReady", "its Node is not Ready")));
     }
     let starting =
@@ -119,7 +123,7 @@ fn missing_driver(
 /// If someone has lifted our cordon, the next one will be theirs.
 pub(super) async fn disown_if_lifted(machine: &Machine, cx: &Context) -> Result {
     if machine.held && !machine.cordoned {
-        write(machine, json!({"annotations": {HELD: null}}), json!({}), cx).await?;
+        machine.write(json!({"annotations": {HELD: null}}), json!({}), cx).await?;
     }
     Ok(())
 }
@@ -134,20 +138,13 @@ pub(super) async fn release(
     let metadata = json!({"labels": {label::INITIALIZED: "true"}, "annotations": {HELD: null}});
     let node = fleet::of_claim(claim, Some(machine), &[], Timestamp::now());
     let Some(node) = node.filter(|_| machine.held && machine.cordoned) else {
-        return write(machine, metadata, json!({}), cx).await;
+        return machine.write(metadata, json!({}), cx).await;
     };
     let turn = steering.begin(claim, &node, cx).await?;
     // A heartbeat in the meantime is no reason to start again.
     let current = cx.get::<Machine>(&node.name)?;
     let machine = current.as_deref().filter(|current| *current == machine).unwrap_or(machine);
     let taints: Vec<_> = machine.taints.iter().filter(|taint| taint.key != CORDON_TAINT).collect();
-    write(machine, metadata, json!({"unschedulable": null, "taints": taints}), cx).await?;
+    machine.write(metadata, json!({"unschedulable": null, "taints": taints}), cx).await?;
     turn.end(cx).await
-}
-
-/// Lists are replaced whole, so the write holds only if the Node is as we saw it.
-async fn write(machine: &Machine, mut metadata: Value, spec: Value, cx: &Context) -> Result {
-    metadata["resourceVersion"] = json!(machine.version.0);
-    cx.patch::<Node>(&machine.node.name, Patch::Merge(json!({"metadata": metadata, "spec": spec}))).await?;
-    Ok(())
 }

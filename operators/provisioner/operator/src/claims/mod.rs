@@ -1,9 +1,13 @@
-//! The NodeClaim controller: from a claim to an instance, to a registered Node, to one that takes pods.
+//! The NodeClaim controller: from a claim to an instance, to a registered Node, to one that takes pods, and
+//! back through a drain.
 
+mod drain;
+mod drift;
 mod hold;
 mod launch;
 mod orphans;
 mod steer;
+mod termination;
 mod timeouts;
 
 use std::sync::Arc;
@@ -11,18 +15,19 @@ use std::time::{Duration, Instant};
 
 use seaworthy::Access;
 use seaworthy::jiff::Timestamp;
-use seaworthy::k8s_openapi::api::core::v1::Node;
+use seaworthy::k8s_openapi::api::core::v1 as core;
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::kube::Resource;
 use seaworthy::prelude::*;
-use seaworthy_planner::model::{CsiNode, DaemonSet, Pod};
+use seaworthy_planner::model::{CsiNode, DaemonSet, Pod, VolumeAttachment, VolumeClaim};
 
 pub(crate) use orphans::task as orphans;
 pub(crate) use timeouts::Timeouts;
 
-use crate::api::{FINALIZER, Invalid, NodeClaim, NodeClaimStatus, NodePool};
+use crate::api::{FINALIZER, Invalid, NodeClaim, NodeClaimStatus};
+use crate::disruption::Pdb;
 use crate::setbacks::Revision;
-use crate::views::{Machine, Seen};
+use crate::views::{Machine, PoolSpec, Seen};
 use crate::{Cloud, Provisioner, time_left};
 
 /// How often a cloud that cannot be watched is asked whether an instance has gone.
@@ -38,7 +43,11 @@ pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Control
             .uses(Access::to::<NodeClaim>().delete())
             .uses(Access::watch::<Machine>().patch().delete())
             .uses(Access::watch::<Seen<Pod>>().patch_status())
-            .watches::<NodePool>()
+            .uses(Access::to::<core::Pod>().delete().subresource("eviction", "create"))
+            .watches::<PoolSpec>()
+            .watches::<Pdb>()
+            .watches::<Seen<VolumeClaim>>()
+            .watches::<Seen<VolumeAttachment>>()
             .watches::<CSIDriver>()
             .watches::<Seen<CsiNode>>()
             .watches::<Seen<DaemonSet>>();
@@ -77,8 +86,12 @@ impl<C: Cloud> Reconciler for Claims<C> {
         };
         launch::record(claim, &instance, cx).await?;
 
-        let Some(machine) = cx.find::<Machine>(&instance.provider_id)?.pop().filter(|it| !it.terminating)
-        else {
+        let machine = cx.find::<Machine>(&instance.provider_id)?.pop();
+        if machine.as_ref().is_some_and(|it| it.terminating) {
+            cx.delete::<NodeClaim>(&claim.name_any(), &instance.claim_uid).await?;
+            return Err(Stop::waiting("NodeDeleted", "its Node was deleted"));
+        }
+        let Some(machine) = machine else {
             if claim.since("Registered").is_some() {
                 return Err(self.abandon(claim, cx, "NodeDeleted", "its Node was deleted").await);
             }
@@ -112,22 +125,12 @@ impl<C: Cloud> Reconciler for Claims<C> {
             claim.pool().inspect(|pool| self.provisioner.setbacks.note_success(pool));
         }
         cx.set_condition("Initialized", true, "Initialized", "");
-        Ok(())
+        termination::mark(claim, &machine, cx).await?;
+        self.report_drift(claim, cx).await
     }
 
     async fn cleanup(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
-        let (cloud, uid) = (&self.provisioner.cloud, claim.uid().unwrap_or_default());
-        cloud.terminate(cx, &uid).await?;
-        if cloud.instance(cx, &uid).await?.is_some() {
-            cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");
-            cx.requeue_after(TERMINATION_POLL);
-            return Err(Stop::waiting("InstanceTerminating", "its instance is shutting down"));
-        }
-        for machine in claim.provider_id().map(|id| cx.find::<Machine>(id)).transpose()?.unwrap_or_default() {
-            cx.delete::<Node>(&machine.node.name, &machine.uid).await?;
-        }
-        self.provisioner.metrics.claims_terminated.count(claim.pool(), None);
-        Ok(())
+        self.terminate(claim, cx).await
     }
 }
 
@@ -152,9 +155,9 @@ impl<C: Cloud> Claims<C> {
             return stop;
         }
         let message = format!("a node was given up after {timeout:?}: {stop}");
-        if let Ok(Some(pool)) = cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
+        if let Ok(Some(pool)) = cx.get::<PoolSpec>(claim.pool().unwrap_or_default()) {
             let class = cx.get::<C::Class>(&claim.spec.node.node_class_ref.name).ok().flatten();
-            let setup = (Revision::of(&*pool), class.map(|class| Revision::of(&*class)).unwrap_or_default());
+            let setup = (Revision::of(&pool.0), class.map(|class| Revision::of(&*class)).unwrap_or_default());
             self.provisioner.setbacks.note_failure(&pool.name_any(), setup, reason, &message, Instant::now());
         }
         self.abandon(claim, cx, reason, &message).await
@@ -168,7 +171,7 @@ impl<C: Cloud> Claims<C> {
         }
         self.provisioner.metrics.claims_disrupted.count(claim.pool(), Some(reason));
         seaworthy::tracing::info!(reason, cause = message, "deleted the claim");
-        match cx.get::<NodePool>(claim.pool().unwrap_or_default()) {
+        match cx.get::<PoolSpec>(claim.pool().unwrap_or_default()) {
             Ok(Some(pool)) => {
                 cx.warn_about(pool.object_ref(&()), reason, format!("A NodeClaim was deleted: {message}"))
             }
@@ -181,11 +184,5 @@ impl<C: Cloud> Claims<C> {
 fn validate(claim: &NodeClaim) -> Result<Timeouts, Invalid> {
     claim.spec.node.check().map_err(|invalid| invalid.under("spec"))?;
     claim.spec.resources.requests.parse("spec.resources.requests")?;
-    if claim.spec.node.termination_grace_period.is_some() {
-        return Err(Invalid::new(
-            "spec.terminationGracePeriod",
-            "it is not supported, as nodes are not drained",
-        ));
-    }
     Timeouts::read(claim.annotations()).map_err(|invalid| invalid.under("metadata"))
 }

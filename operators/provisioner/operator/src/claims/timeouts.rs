@@ -12,6 +12,8 @@ pub(crate) struct Timeouts {
     pub launch: Duration,
     pub registration: Duration,
     pub initialization: Duration,
+    /// For a Node that was in use to become Ready again.
+    pub repair: Duration,
 }
 
 impl Timeouts {
@@ -25,6 +27,7 @@ impl Timeouts {
             launch: read("launch", 30)?,
             registration: read("registration", 900)?,
             initialization: read("initialization", 900)?,
+            repair: read("repair", 1800)?,
         })
     }
 }

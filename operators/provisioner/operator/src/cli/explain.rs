@@ -11,6 +11,9 @@ use super::{Error, print, printable};
 pub(super) fn run(inventory: &Inventory, name: &str) -> Result<ExitCode, Error> {
     let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     let pod = inventory.pods.iter().find(|pod| pod.namespace == namespace && pod.name == name);
+    if pod.is_none() && ["node", "nodes"].contains(&namespace) {
+        return super::shrink::explain(inventory, name);
+    }
     let pod = pod.ok_or_else(|| Error::Other(format!("there is no pod {namespace}/{name}")))?;
     let requests = pod.requests().to_string();
     let mut lines = vec![format!(

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::{
-    apps::v1 as apps, batch::v1 as batch, core::v1 as core, node::v1 as node, scheduling::v1 as scheduling,
-    storage::v1 as storage,
+    apps::v1 as apps, batch::v1 as batch, core::v1 as core, node::v1 as node, policy::v1 as policy,
+    scheduling::v1 as scheduling, storage::v1 as storage,
 };
 use seaworthy::schemars::JsonSchema;
 use seaworthy_manifest::{Error, Object};
@@ -23,7 +23,9 @@ use super::storage::Storage;
 use super::workloads::{self, MAX_PODS, Workload, namespace};
 use super::{beta, doubts};
 use crate::api::{CapacityBuffer, NodeClaim, NodePool, Source};
+use crate::disruption::{Pdb, Review};
 use crate::fleet;
+use crate::scene::Nodes;
 use crate::simulated::SimulatedNodeClass;
 use crate::views::Machine;
 
@@ -41,8 +43,14 @@ pub(super) enum Origin {
 pub(super) struct Inventory {
     pub pods: Vec<Pod>,
     pub warnings: Vec<String>,
-    pools: Vec<Pool>,
-    nodes: Vec<Node>,
+    /// In the order of `pools`.
+    sources: Vec<NodePool>,
+    pub pools: Vec<Pool>,
+    pub nodes: Vec<Node>,
+    /// For each node that has a claim, by its name.
+    claims: HashMap<String, NodeClaim>,
+    machines: Vec<Machine>,
+    pod_budgets: Vec<Pdb>,
     daemon_sets: Vec<model::DaemonSet>,
     limit_ranges: Vec<model::LimitRange>,
     namespaces: Vec<model::Namespace>,
@@ -63,7 +71,6 @@ impl Inventory {
             catalogs: Catalogs::new(table),
             notes: BTreeSet::new(),
             claims: Vec::new(),
-            machines: Vec::new(),
             workloads: Vec::new(),
             templates: HashMap::new(),
             buffers: Vec::new(),
@@ -81,6 +88,17 @@ impl Inventory {
             }
         }
         Ok(reader.finish()?)
+    }
+
+    /// The nodes with their claims, for [`Inventory::review`].
+    pub(super) fn fleet(&self) -> Vec<(Node, Option<&NodeClaim>)> {
+        self.nodes.iter().map(|node| (node.clone(), self.claims.get(&node.name))).collect()
+    }
+
+    pub(super) fn review<'a>(&'a self, fleet: &'a Nodes<'a>) -> Review<'a> {
+        let (machines, pods) = (Vec::from_iter(&self.machines), Vec::from_iter(&self.pods));
+        let pools = self.sources.iter().zip(&self.pools);
+        Review::new(pools, fleet, &machines, &pods, &Vec::from_iter(&self.pod_budgets), Timestamp::now())
     }
 
     pub(super) fn snapshot(&self) -> Snapshot<'_> {
@@ -109,7 +127,6 @@ struct Reader<'a> {
     /// Warnings that many objects may share.
     notes: BTreeSet<String>,
     claims: Vec<NodeClaim>,
-    machines: Vec<Machine>,
     workloads: Vec<(&'a Object, Workload)>,
     templates: HashMap<(&'a str, &'a str), PodTemplate>,
     buffers: Vec<(&'a Object, CapacityBuffer)>,
@@ -154,7 +171,7 @@ impl<'a> Reader<'a> {
         }
         match (object.group(), object.kind()) {
             ("", "Pod") => self.add_pod(object)?,
-            ("", "Node") => keep!(core::Node => machines),
+            ("", "Node") => keep!(core::Node => inventory.machines),
             ("", "Namespace") => keep!(core::Namespace => inventory.namespaces),
             ("", "LimitRange") => keep!(core::LimitRange => inventory.limit_ranges),
             ("", "PersistentVolumeClaim") => {
@@ -172,6 +189,7 @@ impl<'a> Reader<'a> {
             ("storage.k8s.io", "VolumeAttachment") => {
                 keep!(storage::VolumeAttachment => inventory.attachments)
             }
+            ("policy", "PodDisruptionBudget") => keep!(policy::PodDisruptionBudget => inventory.pod_budgets),
             ("apps", "DaemonSet") => {
                 let json = self.admitted::<apps::DaemonSet>(object, "/spec/template/spec")?;
                 self.inventory.daemon_sets.push(decode(object, &json)?);
@@ -259,8 +277,9 @@ impl<'a> Reader<'a> {
         if self.inventory.pools.len() == MAX_POOLS {
             return Err(object.error("metadata.name", format!("the input has more than {MAX_POOLS} pools")));
         }
-        let pool = self.catalogs.pool((object, pool, status), self.origin, &mut self.inventory.warnings)?;
-        self.inventory.pools.push(pool);
+        let model = self.catalogs.pool((object, pool, status), self.origin, &mut self.inventory.warnings)?;
+        self.inventory.pools.push(model);
+        self.inventory.sources.push(pool.clone());
         Ok(())
     }
 
@@ -372,7 +391,7 @@ impl<'a> Reader<'a> {
             }
         }
 
-        for Machine { node, .. } in &mut self.machines {
+        for Machine { node, .. } in &mut inventory.machines {
             if let Some(pool) = node.labels.get(PROVISIONER_NAME).cloned() {
                 node.labels.entry(label::NODE_POOL.into()).or_insert(pool);
             }
@@ -381,13 +400,15 @@ impl<'a> Reader<'a> {
             }
             node.labels.entry(label::HOSTNAME.into()).or_insert_with(|| node.name.clone());
         }
-        let machines: Vec<_> = self.machines.iter().collect();
+        let machines: Vec<_> = inventory.machines.iter().collect();
         fleet::learn_attach_slots(
             &mut inventory.pools,
             &machines,
             &inventory.csi_nodes.iter().collect::<Vec<_>>(),
         );
         let nodes = fleet::nodes(&self.claims, &machines, &inventory.pools, Timestamp::now());
+        let claims = nodes.iter().filter_map(|(node, claim)| Some((node.name.clone(), (*claim)?.clone())));
+        inventory.claims = claims.collect();
         inventory.nodes = nodes.into_iter().map(|(node, _)| node).collect();
 
         let names: BTreeSet<_> = inventory.nodes.iter().map(|node| &node.name).collect();

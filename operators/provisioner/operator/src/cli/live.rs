@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Error;
 
-const COLLECTIONS: [&str; 18] = [
+const COLLECTIONS: [&str; 19] = [
     "/apis/karpenter.sh/v1/nodepools",
     "/apis/karpenter.sh/v1/nodeclaims",
     "/apis/seaworthy.dev/v1/simulatednodeclasses",
@@ -23,6 +23,7 @@ const COLLECTIONS: [&str; 18] = [
     "/apis/storage.k8s.io/v1/storageclasses",
     "/apis/storage.k8s.io/v1/csinodes",
     "/apis/storage.k8s.io/v1/volumeattachments",
+    "/apis/policy/v1/poddisruptionbudgets",
     "/apis/apps/v1/daemonsets",
     "/apis/apps/v1/deployments",
     "/apis/apps/v1/statefulsets",

@@ -10,6 +10,7 @@ mod inventory;
 mod live;
 mod plan;
 mod pools;
+mod shrink;
 mod storage;
 mod workloads;
 
@@ -41,10 +42,14 @@ enum Command {
         /// The form of the output
         #[arg(long, short, value_enum, default_value_t = Format::Table)]
         output: Format,
+        /// Show instead which nodes would be removed or replaced, and what that saves
+        #[arg(long)]
+        consolidate: bool,
     },
-    /// Say where a pod will run or, pool by pool, why it gets no node
+    /// Say where a pod will run or, pool by pool, why it gets no node; or why a node stays
     Explain {
-        /// The pod, as NAMESPACE/NAME
+        /// A pod, as NAMESPACE/NAME, or a node, as node/NAME
+        #[arg(value_name = "POD | NODE")]
         pod: Option<String>,
         #[command(flatten)]
         input: Input,
@@ -90,13 +95,16 @@ pub fn main(name: &'static str, version: &'static str, operator: Operator) -> Ex
     let matches = line.subcommand_required(true).arg_required_else_help(true).get_matches();
     let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Operator(command) => return operator.execute(command),
-        Command::Plan { input, output } => input.load().and_then(|inventory| plan::run(&inventory, output)),
+        Command::Plan { input, output, consolidate: false } => {
+            input.load().and_then(|it| plan::run(&it, output))
+        }
+        Command::Plan { input, output, .. } => input.load().and_then(|it| shrink::plan(it, output)),
         Command::Explain { pod, mut input } => {
             // `-f` takes several files, so it has swallowed a pod that follows them.
             let last = if pod.is_none() && input.files.len() > 1 { input.files.pop() } else { None };
             match pod.or(last.map(|last| last.to_string_lossy().into_owned())) {
                 Some(pod) => input.load().and_then(|inventory| explain::run(&inventory, &pod)),
-                None => Err(Error::Other("name a pod, as NAMESPACE/NAME".into())),
+                None => Err(Error::Other("name a pod, as NAMESPACE/NAME, or a node, as node/NAME".into())),
             }
         }
         Command::Convert { files } => read(&files).and_then(|objects| convert::run(&objects)),

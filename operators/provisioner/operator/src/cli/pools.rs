@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use seaworthy::jiff::Timestamp;
 use seaworthy::prelude::*;
 use seaworthy_manifest::{Error, Object};
 use seaworthy_planner::catalog::Table;
@@ -67,14 +68,11 @@ impl<'t> Catalogs<'t> {
         let notes = [
             review::unknown_values(&pool),
             review::check_satisfiable(&pool).err().map(|invalid| invalid.to_string()),
-            source.unsupported().map(|invalid| invalid.to_string()),
+            source.spec.disruption.check_budgets(Timestamp::now()).err().map(|invalid| invalid.to_string()),
         ];
         warnings.extend(
             notes.into_iter().flatten().chain(doubts::of_pool(&pool)).map(|note| format!("{name}: {note}")),
         );
-        if source.spec.replicas.is_some() {
-            pool.blocked = Some("it has a fixed number of nodes".to_owned());
-        }
         if origin == Origin::Cluster {
             let conditions = status["conditions"].as_array().into_iter().flatten();
             let mut health =

@@ -19,14 +19,14 @@ const STALLED: Duration = Duration::from_secs(3);
 /// No pod waits longer than this for others.
 const LONGEST: Duration = Duration::from_secs(10);
 
-/// When each unschedulable pod was first seen so, by UID.
+/// When each pod was first seen to need a node, by UID.
 #[derive(Default)]
 pub(super) struct Arrivals(HashMap<String, Instant>);
 
 impl Arrivals {
     pub(super) fn update<'p>(&mut self, pending: impl Iterator<Item = &'p Pod>, now: Instant) {
         let mut known = std::mem::take(&mut self.0);
-        let waiting = pending.filter(|pod| pod.unschedulable);
+        let waiting = pending.filter(|pod| pod.unschedulable || pod.node.is_some());
         self.0 = waiting
             .map(|pod| known.remove_entry(&pod.uid).unwrap_or_else(|| (pod.uid.clone(), now)))
             .collect();

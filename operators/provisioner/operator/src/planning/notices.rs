@@ -7,7 +7,6 @@ use seaworthy::Cluster;
 use seaworthy_planner::model::{NodeState, Pod};
 use seaworthy_planner::{Plan, Refusal};
 
-use crate::api::is_placeholder;
 use crate::views::subject;
 
 /// A refusal is told only once it has lasted this long: objects that are applied together arrive one by one.
@@ -48,7 +47,7 @@ impl Notices {
         // The scheduler may know of a rule that we do not, from a plugin or a default constraint.
         for placement in plan.placements.iter().filter(|it| it.node.state == NodeState::Running) {
             let mut pods = placement.pods.clone();
-            pods.retain(|pod| !is_placeholder(pod) && pod.nominated_node.is_none());
+            pods.retain(|pod| !pod.is_placeholder() && pod.node.is_none() && pod.nominated_node.is_none());
             tell(&pods, "Unbound", UNBOUND, &|pod| {
                 let (pod, node) = (&pod.name, &placement.node.name);
                 format!(

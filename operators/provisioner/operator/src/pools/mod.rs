@@ -1,5 +1,6 @@
 //! The NodePool controller. It only reports: launching is the planning task's.
 
+pub(crate) mod fixed;
 pub(crate) mod review;
 
 use std::sync::Arc;
@@ -23,6 +24,10 @@ pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Control
             "size(self.metadata.name) <= 63",
             "metadata.name becomes a label, so it has at most 63 characters",
         )
+        .rule(
+            "has(self.spec.replicas) == has(oldSelf.spec.replicas)",
+            "spec.replicas cannot be added or removed",
+        )
         .watches::<NodeClaim>()
         .watches::<Machine>();
     provisioner.cloud_access().fold(controller, Controller::uses)
@@ -42,12 +47,13 @@ impl<C: Cloud> Reconciler for Pools<C> {
         let class = cx.get::<C::Class>(class_name)?;
         let status = usage(cx, pool, class.as_ref().and_then(|class| class.meta().generation))?;
         cx.set_status(&status)?;
-        cx.set_condition(
-            "DisruptionActive",
-            false,
-            "NotImplemented",
-            "Nodes are not removed or replaced yet: spec.disruption and expireAfter have no effect",
-        );
+        match pool.spec.disruption.check_budgets(Timestamp::now()) {
+            Ok(()) => cx.set_condition("BudgetsValid", true, "BudgetsValid", ""),
+            Err(invalid) => {
+                cx.set_condition("BudgetsValid", false, "InvalidBudget", &invalid);
+                cx.degrade("InvalidBudget", format!("{invalid}. No node is disrupted until that is mended"));
+            }
+        }
 
         let mut model = record(cx, "ValidationSucceeded", validate(pool))?;
         let found = self.0.class(cx, class_name).await;
@@ -95,14 +101,13 @@ impl<C: Cloud> Provisioner<C> {
             }
         };
         let blocked = usable.await.err().map(|stop: Stop| stop.to_string());
-        model.blocked = blocked;
+        model.blocked = blocked.or(model.blocked);
         (model, setup)
     }
 }
 
 fn validate(pool: &NodePool) -> Result<Pool> {
-    let model = pool.to_model().map_err(|invalid| Stop::terminal("InvalidSpec", invalid))?;
-    pool.unsupported().map_or(Ok(model), |field| Err(Stop::terminal("UnsupportedField", field)))
+    pool.to_model().map_err(|invalid| Stop::terminal("InvalidSpec", invalid))
 }
 
 fn satisfiable(pool: &Pool) -> Result {

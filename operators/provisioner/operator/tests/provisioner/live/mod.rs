@@ -1,11 +1,15 @@
 //! The installed operator and its simulated cloud, under the RBAC that `manifests` prints.
 
 mod constraints;
+mod crashes;
 mod differential;
 mod failures;
 mod life_cycle;
 mod random;
+mod replacement;
 mod scenarios;
+mod shrinking;
+mod termination;
 mod validation;
 
 use std::collections::BTreeMap;
@@ -43,7 +47,11 @@ impl Deref for Rig {
 
 impl Rig {
     async fn start() -> Result<Self> {
-        let cluster = Cluster::builder().timeout(Duration::from_secs(180)).start().await?;
+        Self::with(Cluster::builder()).await
+    }
+
+    async fn with(builder: seaworthy_testkit::Builder) -> Result<Self> {
+        let cluster = builder.timeout(Duration::from_secs(180)).start().await?;
         cluster.install(env!("CARGO_BIN_EXE_seaworthy-provisioner")).await?;
         Ok(Self {
             pools: cluster.dynamic("karpenter.sh/v1", "NodePool", None).await?,
@@ -129,6 +137,28 @@ impl Rig {
             .count())
     }
 
+    /// The pods that the operator has evicted or deleted, in that order.
+    async fn evicted(&self) -> Result<Vec<String>> {
+        let writes =
+            self.writes_by(OPERATOR).await?.into_iter().filter(|it| it.resource == "pods" && it.code < 300);
+        Ok(writes
+            .filter(|it| it.subresource == "eviction" || it.verb == "delete")
+            .map(|it| it.name)
+            .collect())
+    }
+
+    /// Waits until a pool has `count` claims, which are all Ready and staying, and none of which is in `old`.
+    async fn replaced(&self, pool: &str, count: usize, old: &[DynamicObject]) -> Result<Vec<DynamicObject>> {
+        let is_new = |it: &DynamicObject| {
+            condition(it, "Ready")["status"] == "True"
+                && !is_leaving(it)
+                && old.iter().all(|old| old.uid() != it.uid())
+        };
+        let done = |claims: &[DynamicObject]| claims.len() == count && claims.iter().all(is_new);
+        self.wait_for_list(&self.claims, &format!("{POOL}={pool}"), &format!("{count} new claims"), done)
+            .await
+    }
+
     /// Runs a command of the binary against this cluster.
     fn cli(&self, arguments: &[&str]) -> crate::Outcome {
         crate::run(crate::binary(arguments).env("KUBECONFIG", self.kubeconfig()), "")
@@ -164,6 +194,24 @@ fn condition<'o>(object: &'o DynamicObject, kind: &str) -> &'o Value {
     conditions.into_iter().find(|it| it["type"] == kind).unwrap_or(&Value::Null)
 }
 
+fn is_leaving(claim: &DynamicObject) -> bool {
+    claim.metadata.deletion_timestamp.is_some()
+        || claim.annotations().contains_key("seaworthy.dev/disruption-reason")
+}
+
+fn pod_budget(app: &str, max_unavailable: u32) -> Value {
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": {
+        "maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": app}},
+    }})
+}
+
+/// `deployment` with `karpenter.sh/do-not-disrupt` on its pods.
+fn protected(mut deployment: Value) -> Value {
+    deployment["spec"]["template"]["metadata"]["annotations"] =
+        json!({"karpenter.sh/do-not-disrupt": "true"});
+    deployment
+}
+
 fn merge(base: &mut Value, changes: Value) {
     match changes {
         Value::Object(fields) if base.is_object() => {
@@ -173,9 +221,10 @@ fn merge(base: &mut Value, changes: Value) {
     }
 }
 
-/// A pool of on-demand m5 nodes that have the label `team=NAME`, with `changes` merged into its spec.
+/// A pool of on-demand m5 nodes that have the label `team=NAME`, with `changes` merged into its spec. It is
+/// not consolidated, unless they say so.
 fn pool(name: &str, changes: Value) -> Value {
-    let mut spec = json!({"template": {"metadata": {"labels": {"team": name}}, "spec": {
+    let mut spec = json!({"disruption": {"consolidateAfter": "Never"}, "template": {"metadata": {"labels": {"team": name}}, "spec": {
         "nodeClassRef": {"group": "seaworthy.dev", "kind": "SimulatedNodeClass", "name": name},
         "requirements": [
             {"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["m5"]},

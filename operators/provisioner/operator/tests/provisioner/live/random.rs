@@ -125,7 +125,8 @@ fn pool(rng: &mut Rng, case: &str, index: usize) -> Value {
     let effect = rng.choice(["NoSchedule", "PreferNoSchedule"]);
     let taints = if rng.u8(..3) == 0 { json!([{"key": "dedicated", "effect": effect}]) } else { json!([]) };
     let class = json!({"group": "seaworthy.dev", "kind": "SimulatedNodeClass", "name": case});
-    let mut spec = json!({"template": {
+    // A node that was launched in vain must stay to be found.
+    let mut spec = json!({"disruption": {"consolidateAfter": "Never"}, "template": {
         "metadata": {"labels": {"case": case, "rack": rng.choice(["left", "right"])}},
         "spec": {"nodeClassRef": class, "requirements": requirements, "taints": taints},
     }});

@@ -37,7 +37,6 @@ async fn five_brokers_get_five_small_spot_nodes_at_once() -> Result {
         rig.wait_for(&rig.pools, "kafka", "to count 5 nodes", |it| it.data["status"]["nodes"] == 5).await?;
     assert_eq!(condition(&pool, "Ready")["status"], "True");
     assert_eq!(condition(&pool, "ValuesKnown")["message"], "the cloud has no instance type t3.4xlarge");
-    assert_eq!(condition(&pool, "DisruptionActive")["reason"], "NotImplemented");
     assert_eq!(pool.data["status"]["resources"]["cpu"], "10");
     assert_eq!(rig.cli(&["plan"]).stdout, "0 new nodes for 0 pods, at 0 USD an hour.\n");
     rig.assert_settles().await?;
@@ -52,6 +51,16 @@ async fn five_brokers_get_five_small_spot_nodes_at_once() -> Result {
     .await?;
     rig.assert_settles().await?;
     assert_eq!(rig.writes_by(OPERATOR).await?.len(), before, "a restart writes nothing");
+
+    rig.apply(
+        &kafka
+            .replace("replicas: 5", "replicas: 0")
+            .replace("After: 30s", "After: 1s")
+            .replace("consolidationPolicy:", "budgets: [{nodes: 100%}], consolidationPolicy:"),
+    )
+    .await?;
+    rig.wait_for_list(&rig.all::<Node>(), POOL, "no node", <[_]>::is_empty).await?;
+    rig.wait_for_list(&rig.instances, "", "no instance", <[_]>::is_empty).await?;
     Ok(())
 }
 
@@ -127,5 +136,23 @@ async fn a_buffer_keeps_warm_room_and_refills_it() -> Result {
     rig.wait_for_list(&rig.claims, "", "a third claim", |claims| claims.len() == 3).await?;
     rig.assert_settles().await?;
     assert_eq!(rig.created("nodeclaims").await?, 3);
+
+    // Back at two pods, the warm room stays and the third node goes.
+    let headroom = headroom.replace("bootDelay: 30s", "bootDelay: 1s").replace("After: 10s", "After: 1s");
+    let booting = |claim: &DynamicObject| condition(claim, "Ready")["status"] != "True";
+    let third = rig.claims.list(&Default::default()).await?.into_iter().find(booting).unwrap();
+    rig.apply(&headroom.replacen("replicas: 2", "replicas: 4", 1)).await?;
+    rig.claims.delete(&third.name_any(), &Default::default()).await?;
+    rig.replaced("headroom", 3, &[third]).await?;
+    rig.apply(&headroom).await?;
+    rig.running("app=web", 2).await?;
+    let claims = rig.replaced("headroom", 2, &[]).await?;
+    rig.wait_quiet(OPERATOR, Duration::from_secs(8)).await?;
+    assert_eq!(rig.replaced("headroom", 2, &[]).await?.len(), 2);
+    let answer = rig.cli(&["explain", &format!("node/{}", claims[0].name_any())]).stdout;
+    assert!(answer.contains("its room is needed for CapacityBuffer headroom/web"), "{answer}");
+    buffers.delete("web", &Default::default()).await?;
+    rig.replaced("headroom", 1, &[]).await?;
+    assert_eq!(rig.created("nodeclaims").await?, 4);
     Ok(())
 }

@@ -57,8 +57,12 @@ async fn the_schema_refuses_what_it_can_and_status_explains_the_rest() -> Result
         json!([{"key": "a", "effect": "NoSchedule"}, {"key": "a", "value": "b", "effect": "NoSchedule"}]);
     let timeout = json!({"template": {"metadata": {"annotations": {"seaworthy.dev/launch-timeout": "x"}}}});
     let cases = [
-        (json!({"replicas": 2}), "UnsupportedField", "spec.replicas"),
-        (in_template("terminationGracePeriod", json!("1h")), "UnsupportedField", "terminationGracePeriod"),
+        (json!({"replicas": 2}), "InvalidSpec", "spec.weight"),
+        (
+            in_template("terminationGracePeriod", json!("99999999999h")),
+            "InvalidSpec",
+            "terminationGracePeriod",
+        ),
         (labelled("not a key", "b"), "InvalidSpec", "spec.template.metadata.labels"),
         (in_template("taints", twice), "InvalidSpec", "spec.template.spec.taints[1]"),
         (in_template("expireAfter", json!("99999999999999999999h")), "InvalidSpec", "expireAfter"),

@@ -1,0 +1,109 @@
+//! What a claim says of its own end. These annotations are the whole state of a disruption.
+
+use seaworthy::jiff::Timestamp;
+use seaworthy::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{NodeClaim, duration, later};
+
+/// On a claim: why it was chosen to go.
+const REASON: &str = "seaworthy.dev/disruption-reason";
+/// On a claim: the move that removes it. A move is known by the time at which it began.
+const MOVE: &str = "seaworthy.dev/move";
+/// On a claim: the move that launched it.
+pub(crate) const REPLACES: &str = "seaworthy.dev/launched-by-move";
+/// On a claim: when its drain ends, whatever is left.
+const DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
+/// Why a node is taken away.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub(crate) enum Reason {
+    Empty,
+    Underutilized,
+    Drifted,
+    Expired,
+    Unhealthy,
+    SpotInterrupted,
+    ScheduledChange,
+    InstanceStopped,
+}
+
+impl Reason {
+    /// Whether a node goes only if its pods allow it and have somewhere to go.
+    pub(crate) fn is_voluntary(self) -> bool {
+        matches!(self, Self::Empty | Self::Drifted | Self::Underutilized)
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, formatter)
+    }
+}
+
+impl NodeClaim {
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        serde_json::from_value(self.annotations().get(REASON)?.as_str().into()).ok()
+    }
+
+    /// Whether it is being deleted, or has been chosen for that.
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.is_terminating() || self.reason().is_some()
+    }
+
+    /// The move that is to remove it, for as long as that can be called off.
+    pub(crate) fn removed_by(&self) -> Option<Timestamp> {
+        self.time(MOVE).filter(|_| !self.is_terminating())
+    }
+
+    /// The move that launched it.
+    pub(crate) fn launched_by(&self) -> Option<Timestamp> {
+        self.time(REPLACES)
+    }
+
+    pub(crate) fn deleted_at(&self) -> Option<Timestamp> {
+        Some(self.metadata.deletion_timestamp.as_ref()?.0)
+    }
+
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        Some(later(self.creation_timestamp()?.0, duration("", &self.spec.node.expire_after).ok()?))
+    }
+
+    /// When its drain ends, whatever is left.
+    pub(crate) fn deadline(&self) -> Option<Timestamp> {
+        let grace = self.spec.node.termination_grace_period.as_ref().and_then(|it| duration("", it).ok());
+        let by_grace = self.deleted_at().zip(grace).map(|(start, grace)| later(start, grace));
+        by_grace.into_iter().chain(self.time(DEADLINE)).min()
+    }
+
+    /// The patch that makes it part of a move.
+    pub(crate) fn joining(&self, reason: Reason, id: Timestamp) -> Value {
+        self.annotated(json!({REASON: reason, MOVE: id}))
+    }
+
+    /// The patch that takes it out of its move.
+    pub(crate) fn reprieved(&self) -> Value {
+        let mut patch = self.annotated(json!({REASON: null, MOVE: null}));
+        // It may have been condemned since it was read.
+        patch["metadata"]["resourceVersion"] = json!(self.metadata.resource_version);
+        patch
+    }
+
+    /// The patch after which it is deleted, for a reason that is not voluntary.
+    pub(crate) fn condemned(&self, reason: Reason, deadline: Option<Timestamp>) -> Value {
+        let mut annotations = json!({REASON: reason, MOVE: null});
+        if let Some(deadline) = deadline {
+            annotations[DEADLINE] = json!(deadline);
+        }
+        self.annotated(annotations)
+    }
+
+    fn annotated(&self, annotations: Value) -> Value {
+        json!({"metadata": {"uid": self.uid(), "annotations": annotations}})
+    }
+
+    fn time(&self, annotation: &str) -> Option<Timestamp> {
+        self.annotations().get(annotation)?.parse().ok()
+    }
+}

@@ -1,0 +1,108 @@
+//! The end of a node: taint, drain, wait for its volumes, terminate, and let the Node go.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use seaworthy::Cluster;
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::{Node, Taint};
+use seaworthy::prelude::*;
+use seaworthy_planner::model::{Pod, VolumeAttachment, VolumeClaim};
+use serde_json::json;
+
+use super::{Claims, TERMINATION_POLL, drain};
+use crate::api::{DISRUPTED, FINALIZER, NodeClaim, later};
+use crate::views::{Machine, Seen, on_node};
+use crate::{Cloud, record, time_until};
+
+/// Makes cloud controllers take the node out of their load balancers.
+const UNBALANCED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The longest wait for volumes to detach. Terminating the instance frees them too, only more slowly.
+const DETACHING: Duration = Duration::from_secs(300);
+
+impl<C: Cloud> Claims<C> {
+    pub(super) async fn terminate(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
+        let (cloud, uid) = (&self.provisioner.cloud, claim.uid().unwrap_or_default());
+        let instance = cloud.instance(cx, &uid).await?;
+        let id = claim.provider_id().or(instance.as_ref().map(|it| &*it.provider_id)).unwrap_or_default();
+        if let Some(machine) = cx.find::<Machine>(id)?.pop()
+            && claim.since("InstanceTerminating").is_none()
+            // A Node that is Ready outweighs a cloud that does not list its instance.
+            && instance.as_ref().map_or(!C::READ_LAG.is_zero() && machine.ready_since.is_some(), |it| !it.terminating)
+        {
+            mark(claim, &machine, cx).await?;
+            let deadline = claim.deadline();
+            if deadline.is_none_or(|deadline| Timestamp::now() < deadline) {
+                deadline.inspect(|deadline| cx.requeue_after(time_until(*deadline)));
+                let drained = drain::drain(claim, &machine, cx).await;
+                record(cx, "Drained", drained)?;
+                let detached = detach(claim, &machine, cx);
+                record(cx, "VolumesDetached", detached)?;
+            }
+        }
+        cloud.terminate(cx, &uid).await?;
+        if cloud.instance(cx, &uid).await?.is_some() {
+            cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");
+            cx.requeue_after(TERMINATION_POLL);
+            return Err(Stop::waiting("InstanceTerminating", "its instance is shutting down"));
+        }
+        for machine in cx.find::<Machine>(id)? {
+            let_go(&machine, cx).await?;
+            if !machine.terminating {
+                cx.delete::<Node>(&machine.node.name, &machine.uid).await?;
+            }
+        }
+        self.provisioner.metrics.claims_terminated.count(claim.pool(), None);
+        Ok(())
+    }
+}
+
+/// Gives the Node the disrupted taint exactly while its claim is leaving, so that none can be left behind.
+pub(super) async fn mark(claim: &NodeClaim, machine: &Machine, cx: &mut Context) -> Result {
+    match claim.reason() {
+        Some(reason) => cx.set_condition("DisruptionReason", true, &reason.to_string(), ""),
+        None => cx.remove_condition("DisruptionReason"),
+    }
+    let unbalance = claim.is_terminating() && !machine.node.labels.contains_key(UNBALANCED);
+    if machine.has_taint(DISRUPTED) == claim.is_leaving() && !unbalance {
+        return Ok(());
+    }
+    let ours = Taint { key: DISRUPTED.into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let others = machine.taints.iter().filter(|taint| taint.key != DISRUPTED);
+    let taints: Vec<_> = others.chain(claim.is_leaving().then_some(&ours)).collect();
+    let metadata = if unbalance { json!({"labels": {UNBALANCED: "karpenter"}}) } else { json!({}) };
+    machine.write(metadata, json!({"taints": taints}), cx).await
+}
+
+/// Removes our finalizer from the Node.
+pub(super) async fn let_go(machine: &Machine, cluster: &Cluster) -> Result {
+    let others: Vec<_> = machine.finalizers.iter().filter(|it| *it != FINALIZER).collect();
+    if others.len() == machine.finalizers.len() {
+        return Ok(());
+    }
+    machine.write(json!({"finalizers": others}), json!({}), cluster).await
+}
+
+/// Waits for the volumes of the pods that have left, so that they can attach elsewhere at once.
+fn detach(claim: &NodeClaim, machine: &Machine, cx: &mut Context) -> Result {
+    let (node, now) = (&machine.node.name, Timestamp::now());
+    let end = later(claim.since("Drained").unwrap_or(now), DETACHING);
+    // Only a kubelet that runs can unmount.
+    if machine.ready_since.is_none() || end <= now {
+        return Ok(());
+    }
+    let mut in_use = HashSet::new();
+    for pod in cx.find::<Seen<Pod>>(&on_node(node))?.iter().filter(|pod| !pod.finished) {
+        for name in pod.claim_names() {
+            in_use.extend(
+                cx.get::<Seen<VolumeClaim>>((&pod.namespace, name))?.and_then(|it| it.volume.clone()),
+            );
+        }
+    }
+    let attachments = cx.list::<Seen<VolumeAttachment>>()?;
+    let Some(left) = attachments.iter().find(|it| it.node == *node && !in_use.contains(&it.volume)) else {
+        return Ok(());
+    };
+    cx.requeue_after(time_until(end));
+    Err(Stop::waiting("AwaitingVolumeDetachment", format!("volume {} is still attached", left.volume)))
+}

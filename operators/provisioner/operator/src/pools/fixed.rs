@@ -1,0 +1,119 @@
+//! The replicas task: keeps each static pool at its number of nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use seaworthy::prelude::*;
+use seaworthy::{Access, Cluster, Rerun, Task, Worker};
+use seaworthy_planner::model::{Pod, Pool};
+use seaworthy_planner::{NewNode, Snapshot, label};
+use serde_json::json;
+
+use crate::api::{FIXED, NodeClaim};
+use crate::disruption::protection;
+use crate::purchase::{self, Purpose};
+use crate::scene::Scene;
+use crate::views::{PoolSpec, Seen, on_node};
+use crate::{Cloud, Provisioner};
+
+/// The most claims that one pass creates or deletes for a pool. Its own writes bring the next.
+const AT_ONCE: usize = 100;
+
+pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Task {
+    let task = Task::new("replicas", Replicas(provisioner.clone())).uses(Access::to::<NodeClaim>().delete());
+    provisioner.scene_access().chain(purchase::access()).fold(task, Task::uses)
+}
+
+struct Replicas<C>(Arc<Provisioner<C>>);
+
+impl<C: Cloud> Worker for Replicas<C> {
+    async fn work(&mut self, cluster: &Cluster) -> Result<Rerun> {
+        let mut outcome = Ok(());
+        for pool in cluster.list::<PoolSpec>()? {
+            if let Some(replicas) = pool.spec.replicas
+                && pool.spec.template.spec.node_class_ref.is::<C::Class>()
+            {
+                outcome =
+                    outcome.and(self.adjust(&pool, usize::try_from(replicas).unwrap_or(0), cluster).await);
+            }
+        }
+        outcome.map(|()| self.0.setbacks.next_expiry(Instant::now()).map_or(Rerun::OnChange, Rerun::Within))
+    }
+}
+
+impl<C: Cloud> Replicas<C> {
+    async fn adjust(&self, source: &PoolSpec, replicas: usize, cluster: &Cluster) -> Result {
+        let (name, mut claims) = (source.name_any(), cluster.list::<NodeClaim>()?);
+        claims.retain(|claim| claim.pool() == Some(&name));
+        let limit = source.spec.limits.resources().get("nodes").map_or(usize::MAX, |it| it as usize);
+        let room = limit.saturating_sub(claims.len());
+        claims.retain(|claim| !claim.is_leaving());
+        if claims.len() > replicas {
+            let mut ranked = Vec::new();
+            for claim in &claims {
+                ranked.push((worth(claim, cluster)?, claim));
+            }
+            ranked.sort_by_key(|(worth, _)| *worth);
+            for (_, claim) in ranked.iter().take((claims.len() - replicas).min(AT_ONCE)) {
+                cluster.delete::<NodeClaim>(&claim.name_any(), &claim.uid().unwrap_or_default()).await?;
+                self.0.metrics.claims_disrupted.count(Some(&name), Some("ScaledDown"));
+            }
+        }
+        let missing = replicas.saturating_sub(claims.len()).min(room).min(AT_ONCE);
+        if missing == 0 {
+            return Ok(());
+        }
+
+        let mut till = self.0.till.lock().await;
+        let scene = self.0.scene(cluster).await?;
+        let usable = |pool: &&Pool| pool.name == name && pool.blocked.as_deref() == Some(FIXED);
+        let Some(mut pool) = scene.pools.iter().find(usable).cloned() else { return Ok(()) };
+        (pool.blocked, pool.limits) = (None, Default::default());
+        let zones = pool.offerings().into_iter().map(|(_, offering)| offering.zone.as_str());
+        let lodgers: Vec<_> = BTreeSet::from_iter(zones).into_iter().map(lodger).collect::<Result<_>>()?;
+        let choices: Vec<_> = lodgers.iter().filter_map(|pod| smallest(&pool, pod, &scene)).collect();
+        let count = |node: &NewNode| {
+            claims
+                .iter()
+                .filter(|claim| claim.choices(label::ZONE).first() == Some(&node.offering.zone))
+                .count()
+        };
+        let mut counts: Vec<_> = choices.iter().map(count).collect();
+        let mut nodes = Vec::new();
+        while let Some(emptiest) =
+            (0..counts.len()).min_by_key(|&at| counts[at]).filter(|_| nodes.len() < missing)
+        {
+            counts[emptiest] += 1;
+            nodes.push(choices[emptiest].clone());
+        }
+        self.0.purchase(&mut till, &nodes, Purpose::Replicas, &scene, cluster).await
+    }
+}
+
+/// The cheapest node of `pool` that holds its daemons and `pod`.
+fn smallest<'a>(pool: &'a Pool, pod: &'a Pod, scene: &'a Scene) -> Option<NewNode<'a>> {
+    let whole = scene.snapshot(&[]);
+    let mut snapshot = Snapshot::default();
+    (snapshot.pools, snapshot.pods) = (vec![pool], vec![pod]);
+    (snapshot.daemon_sets, snapshot.limit_ranges) = (whole.daemon_sets, whole.limit_ranges);
+    seaworthy_planner::plan(&snapshot).new_nodes.pop()
+}
+
+/// A pod that asks for nothing but a zone.
+fn lodger(zone: &str) -> Result<Pod> {
+    let spec = json!({"containers": [{}], "tolerations": [{"operator": "Exists"}], "nodeSelector": {label::ZONE: zone}});
+    Ok(serde_json::from_value(json!({"metadata": {"name": zone}, "spec": spec}))?)
+}
+
+/// The claim with the least is the first to go.
+fn worth(claim: &NodeClaim, cluster: &Cluster) -> Result<(bool, bool, bool, usize)> {
+    let node = claim.status.as_ref().and_then(|status| status.node_name.as_deref()).unwrap_or_default();
+    let (pods, now) = (cluster.find::<Seen<Pod>>(&on_node(node))?, seaworthy::jiff::Timestamp::now());
+    Ok((
+        claim.since("Initialized").is_some(),
+        pods.iter().any(|pod| protection(pod, now).is_some()),
+        claim.since("Drifted").is_none(),
+        pods.iter().filter(|pod| pod.is_movable()).count(),
+    ))
+}

@@ -1,0 +1,96 @@
+//! A cluster that has lost most of its pods gets cheap again, and then stands still.
+//!
+//! `SEAWORTHY_PODS=1000` runs it with that many pods, and `SEAWORTHY_SEEDS=3..4` with another mix.
+
+use fastrand::Rng;
+
+use super::*;
+
+const BUDGET: usize = 4;
+
+#[tokio::test]
+async fn a_scaled_down_cluster_settles_near_a_fresh_plan_within_every_budget() -> Result {
+    let number = |name: &str, default| {
+        std::env::var(name).map_or(default, |it| it.split('.').next().unwrap().parse().unwrap())
+    };
+    let (size, rng) =
+        (number("SEAWORTHY_PODS", 200), &mut Rng::with_seed(number("SEAWORTHY_SEEDS", 0).into()));
+    let rig = Rig::start().await?;
+    let requirements = json!([
+        {"key": "karpenter.k8s.aws/instance-family", "operator": "In", "values": ["c5", "m5", "r5"]},
+        {"key": "karpenter.k8s.aws/instance-cpu", "operator": "Lt", "values": ["17"]},
+        {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]},
+    ]);
+    let disruption = json!({"consolidateAfter": "0s", "budgets": [{"nodes": BUDGET.to_string()}]});
+    let changes = json!({"disruption": disruption, "template": {"spec": {"requirements": requirements}}});
+    rig.add_pool("a", json!({}), changes.clone()).await?;
+    let mut apps = workloads(rng, size);
+    rig.apply(&json!([&apps[..], &[pod_budget("app0", 1), pod_budget("app1", 2)]].concat()).to_string())
+        .await?;
+    let patient = rig.with_timeout(Duration::from_secs(180 + u64::from(size)));
+    let replicas =
+        |apps: &[Value]| apps.iter().map(|it| it["spec"]["replicas"].as_u64().unwrap() as usize).sum();
+    rig.running("app", replicas(&apps)).await?;
+    let before = rig.cli(&["plan", "--consolidate", "-o", "json"]).json()["price"].as_f64().unwrap();
+
+    for app in &mut apps[..] {
+        app["spec"]["replicas"] = (app["spec"]["replicas"].as_u64().unwrap() * 3).div_ceil(10).into();
+    }
+    rig.apply(&json!(apps).to_string()).await?;
+    // No node is left alone for longer than this, unless a move was called off.
+    patient.wait_quiet(OPERATOR, Duration::from_secs(20)).await?;
+    let nodes = rig.running("app", replicas(&apps)).await?;
+    let report = rig.cli(&["plan", "--consolidate", "-o", "json"]).json();
+    let fresh = crate::plan(&json!([&apps[..], &[pool("a", changes)]].concat()).to_string()).json();
+    let (price, fresh, evicted) =
+        (report["price"].as_f64().unwrap(), fresh["price"].as_f64().unwrap(), rig.evicted().await?);
+    let log = rig.logs("seaworthy-system", &rig.own_pod("seaworthy-provisioner").await?).await?;
+    println!(
+        "{size} pods at {before:.3} became {} at {price:.3}, which is {:.3} of a fresh plan, in {} moves and {} evictions",
+        nodes.len(),
+        price / fresh,
+        log.matches("began a move").count(),
+        evicted.len(),
+    );
+    assert!(price <= fresh * 1.1 && report["moves"] == json!([]), "{report:#}\n{log}");
+    assert!(!evicted.iter().any(|pod| pod.starts_with("careful")));
+
+    let (mut going, mut most) = (std::collections::BTreeSet::new(), 0);
+    for write in rig.writes_by(OPERATOR).await?.into_iter().filter(|it| it.verb == "delete" && it.code < 300)
+    {
+        // Only an eviction is checked against the pod's budget.
+        assert_ne!(write.resource, "pods");
+        match &*write.resource {
+            "nodeclaims" => going.insert(write.name),
+            "simulatedinstances" => going.pop_first().is_some(),
+            _ => continue,
+        };
+        most = most.max(going.len());
+    }
+    assert!((1..=BUDGET).contains(&most), "{most} nodes went at once");
+    rig.assert_settles().await
+}
+
+/// Deployments of `size` pods in all.
+fn workloads(rng: &mut Rng, size: u32) -> Vec<Value> {
+    let mut apps = vec![protected(deployment("careful", "a", 1, "500m", json!({})))];
+    let mut left = size - 1;
+    while left > 0 {
+        let app = format!("app{}", apps.len() - 1);
+        let selector = json!({"matchLabels": {"app": app}});
+        let spread = json!({"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector});
+        let (mut spec, most) = match apps.len() % 8 {
+            3 => (json!({"topologySpreadConstraints": [spread]}), size / 10),
+            4 => (apart_from(&app, "kubernetes.io/hostname"), 4 + size / 100),
+            5 => (json!({"nodeSelector": {ZONE: "us-east-2b"}}), size / 10),
+            _ => (json!({}), size / 10),
+        };
+        let requests =
+            json!({"cpu": format!("{}m", 50 << rng.u8(1..6)), "memory": format!("{}Mi", 128 << rng.u8(..6))});
+        spec["containers"] = json!([{"name": "app", "image": "app:1", "resources": {"requests": requests}}]);
+        let replicas = rng.u32(3..most).min(left);
+        apps.push(deployment(&app, "a", replicas, "0", spec));
+        left -= replicas;
+    }
+    apps
+}

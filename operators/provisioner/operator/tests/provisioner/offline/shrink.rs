@@ -1,0 +1,80 @@
+//! `plan --consolidate` and `explain node/NAME` on a dump.
+
+use super::*;
+
+/// An m5.4xlarge, as a Karpenter that left no NodeClaim in the dump made it.
+fn node(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {
+        "karpenter.sh/nodepool": "pool",
+        "karpenter.sh/capacity-type": "on-demand",
+        "node.kubernetes.io/instance-type": "m5.4xlarge",
+        "topology.kubernetes.io/zone": "us-east-2a",
+    }}, "status": {
+        "allocatable": {"cpu": "15890m", "memory": "56Gi", "pods": "234"},
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }})
+}
+
+fn pod(name: &str, node: Option<&str>, cpu: &str) -> Value {
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": true});
+    json!({"apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]},
+        "status": {"phase": node.map_or("Pending", |_| "Running"), "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+fn command(arguments: &[&str], objects: &[Value]) -> crate::Outcome {
+    run(&mut binary(&[arguments, &["-f", "-"]].concat()), &format!("{POOL}---\n{}", json!(objects)))
+}
+
+#[test]
+fn one_node_becomes_several_cheaper_ones_though_a_pod_can_never_be_placed() {
+    let dump = [
+        node("big"),
+        node("idle"),
+        pod("a", Some("big"), "7"),
+        pod("b", Some("big"), "1500m"),
+        pod("huge", None, "999"),
+    ];
+    let report = command(&["plan", "--consolidate", "-o", "json"], &dump).json();
+    let types = |at: usize| {
+        Vec::from_iter(
+            report["moves"][at]["launch"].as_array().unwrap().iter().map(|it| it["instanceType"].clone()),
+        )
+    };
+    assert_eq!((&report["moves"][0]["reason"], types(0)), (&json!("Empty"), vec![]));
+    assert_eq!(types(1).len(), 2, "{report:#}");
+    assert!(types(1).contains(&json!("m5.2xlarge")) && types(1).contains(&json!("m5.large")));
+    assert_eq!(
+        [&report["price"], &report["saving"], &report["complete"]],
+        [&json!(1.536), &json!(1.056), &json!(true)]
+    );
+    let text = command(&["plan", "--consolidate"], &dump).stdout;
+    assert!(text.contains("2 moves would save 1.056 of 1.536 USD an hour (69%)."), "{text}");
+}
+
+#[test]
+fn a_node_that_stays_says_why() {
+    let check = |change: &dyn Fn(&mut Vec<Value>), expected: &str| {
+        let mut dump = vec![node("big"), pod("a", Some("big"), "1")];
+        change(&mut dump);
+        let answer = command(&["explain", "node/big"], &dump).stdout;
+        assert!(answer.contains(expected), "{answer}");
+    };
+    let protection = json!({"karpenter.sh/do-not-disrupt": "true"});
+    check(&|_| (), "1 node out and 1 in saves 0.672 USD an hour");
+    check(&|dump| dump[0]["metadata"]["annotations"] = protection.clone(), "(DoNotDisrupt): it has");
+    check(&|dump| dump[1]["metadata"]["annotations"] = protection.clone(), "(DoNotDisrupt): pod default/a");
+    check(&|dump| dump[1]["metadata"]["ownerReferences"] = json!([]), "(BarePod)");
+    check(&|dump| dump[1] = pod("a", Some("big"), "15"), "(NoSaving)");
+    check(&|dump| dump[1]["spec"]["nodeSelector"] = json!({"special": "yes"}), "(PodUnplaceable)");
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "tight"},
+        "spec": {"selector": {"matchLabels": {"app": "a"}}}, "status": {"disruptionsAllowed": 0}});
+    check(
+        &|dump| dump.push(budget.clone()),
+        "PodDisruptionBudget default/tight allows no eviction of pod default/a",
+    );
+    assert_eq!(command(&["explain", "node/other"], &[node("big")]).stderr, "error: there is no node other\n");
+}
