@@ -14,12 +14,15 @@ const CHECKS: [(&str, &[&str]); 4] = [
 /// Most integration tests start a control plane, of about 450 MB.
 const MAX_TEST_THREADS: usize = 4;
 
-pub(crate) async fn run() -> Result<()> {
+/// With `ec2`, the whole workspace; without it, all but the crate that needs the AWS SDK.
+pub(crate) async fn run(ec2: bool) -> Result<()> {
     seaworthy_testkit::fetch_binaries().await.context("fetching the control plane failed")?;
     for (name, args) in CHECKS {
+        let whole = (ec2 && name != "format").then_some("--workspace");
+        let args: Vec<_> = [args[0]].into_iter().chain(whole).chain(args[1..].iter().copied()).collect();
         let line = format!("cargo {}", args.join(" "));
         eprintln!("Checking the {name}: {line}");
-        let mut command = cargo::command(args);
+        let mut command = cargo::command(&args);
         command.env("RUSTDOCFLAGS", "-D warnings");
         if std::env::var_os("RUST_TEST_THREADS").is_none() {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -32,7 +32,11 @@ enum Command {
     /// Stop and remove the local cluster
     Down(Folder),
     /// Check the format, lints and docs, and run all tests
-    Test,
+    Test {
+        /// Include the EC2 provider. It builds the AWS SDK, and needs Python 3 with venv for moto
+        #[arg(long)]
+        ec2: bool,
+    },
     /// The background process behind `deploy`
     #[command(hide = true)]
     Supervise { dir: PathBuf },
@@ -73,7 +77,7 @@ async fn run(command: Command) -> Result<()> {
             println!("{verdict} cluster in {}", dir.display());
             Ok(())
         }
-        Command::Test => check::run().await,
+        Command::Test { ec2 } => check::run(ec2).await,
         Command::Supervise { dir } => {
             // The client logs each refused connection, of which a starting API server causes many.
             tracing_subscriber::fmt().with_ansi(false).with_env_filter("info,kube_client=off").init();

@@ -1,3 +1,12 @@
 //! The provisioner on EC2.
 
-fn main() {}
+use std::process::ExitCode;
+
+use seaworthy_provisioner::{cli, operator};
+use seaworthy_provisioner_ec2::Ec2;
+
+fn main() -> ExitCode {
+    let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
+    let cloud = Ec2::new(|variable| std::env::var(variable).ok());
+    cli::main(name, version, cloud.add_to(operator(name, version, cloud.clone())))
+}

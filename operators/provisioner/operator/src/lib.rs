@@ -21,6 +21,7 @@
 
 pub mod cli;
 pub mod cloud;
+pub mod conformance;
 
 mod api;
 mod buffers;

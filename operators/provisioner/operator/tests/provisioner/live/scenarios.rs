@@ -103,7 +103,9 @@ async fn hopeless_pods_cost_one_event_for_each_job_and_delay_nobody() -> Result 
         assert!(note.starts_with(start), "{note}");
     }
     rig.wait_quiet(OPERATOR, Duration::from_secs(5)).await?;
-    let events = rig.events().await?;
+    let mut events = rig.events().await?;
+    // The scheduler tries all 3,000 again for the new node, and may keep the calm pod long enough for a notice.
+    events.retain(|event| event.namespace().as_deref() != Some("default"));
     assert!(
         events.len() <= 6 && events.iter().all(|event| event.note.as_ref().unwrap().len() <= 1024),
         "{events:?}"

@@ -1,0 +1,95 @@
+//! Looks up what a class selects, and writes it to its status.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use seaworthy::prelude::*;
+
+use super::{EC2NodeClass, Status};
+use crate::{Ec2, discovery};
+
+/// How often a class is looked up again. No watch sees a new subnet or image.
+const PERIOD: Duration = Duration::from_secs(60);
+
+pub(crate) fn controller(cloud: &Ec2) -> Controller {
+    let classes = Classes { cloud: cloud.clone(), profiles: Mutex::default() };
+    // The price list alone has thousands of entries.
+    Controller::new(classes).timeout(Duration::from_secs(300))
+}
+
+struct Classes {
+    cloud: Ec2,
+    /// By role: its instance profile, and when that was last checked. IAM allows few requests.
+    profiles: Mutex<HashMap<String, (String, Instant)>>,
+}
+
+impl Reconciler for Classes {
+    type Resource = EC2NodeClass;
+
+    async fn reconcile(&self, class: &EC2NodeClass, cx: &mut Context) -> Result {
+        cx.requeue_after(PERIOD);
+        let (spec, state) = (&class.spec, &self.cloud.0);
+        report(
+            cx,
+            "ValidationSucceeded",
+            spec.check().map_err(|problem| Stop::terminal("InvalidSpec", problem)),
+        )?;
+        let aws = self.cloud.aws().await?;
+        let (subnets, groups, images, profile, stock) = tokio::join!(
+            discovery::subnets(aws, &spec.subnet_selector_terms),
+            discovery::security_groups(aws, &spec.security_group_selector_terms),
+            discovery::images(aws, cx, &spec.ami_selector_terms),
+            self.profile(class),
+            state.market.refreshed(aws),
+        );
+        let (subnets, groups) =
+            (report(cx, "SubnetsReady", subnets), report(cx, "SecurityGroupsReady", groups));
+        let (images, profile) =
+            (report(cx, "AMIsReady", images), report(cx, "InstanceProfileReady", profile));
+        let (subnets, security_groups, amis, instance_profile, stock) =
+            (subnets?, groups?, images?, profile?, stock?);
+
+        state.launcher.note_free_addresses(subnets.iter().map(|(subnet, free)| (subnet.id.clone(), *free)));
+        cx.set_status(&Status {
+            resolved_generation: class.metadata.generation,
+            subnets: subnets.into_iter().map(|(subnet, _)| subnet).collect(),
+            security_groups,
+            amis,
+            instance_profile,
+        })?;
+        if let Some(problem) = &stock.price_problem {
+            cx.degrade("FallbackPrices", format!("Built-in prices are in use. {problem}"));
+        }
+        state.launcher.sweep(aws).await
+    }
+}
+
+impl Classes {
+    async fn profile(&self, class: &EC2NodeClass) -> Result<String> {
+        let Some(role) = &class.spec.role else {
+            return Ok(class.spec.instance_profile.clone().unwrap_or_default());
+        };
+        if let Some((name, _)) =
+            self.profiles.lock().get(role).filter(|(_, checked)| checked.elapsed() < PERIOD * 15)
+        {
+            return Ok(name.clone());
+        }
+        let name = discovery::instance_profile(self.cloud.aws().await?, role).await?;
+        self.profiles.lock().insert(role.clone(), (name.clone(), Instant::now()));
+        Ok(name)
+    }
+}
+
+/// Sets `condition` by how a look-up ended. If AWS only failed to answer, the last findings stay in use.
+fn report<T>(cx: &mut Context, condition: &str, found: Result<T>) -> Result<T> {
+    match &found {
+        Ok(_) => cx.set_condition(condition, true, condition, ""),
+        Err(stop) if stop.reason().ends_with("NotFound") || stop.reason() == "InvalidSpec" => {
+            cx.set_condition(condition, false, stop.reason(), stop);
+            cx.set_status(&serde_json::json!({"resolvedGeneration": null}))?;
+        }
+        Err(stop) => cx.set_condition(condition, None, stop.reason(), stop),
+    }
+    found
+}

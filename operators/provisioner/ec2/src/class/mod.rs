@@ -1,0 +1,236 @@
+//! EC2NodeClass.
+
+mod check;
+mod controller;
+mod kubelet;
+mod machine;
+
+use std::collections::BTreeMap;
+
+use seaworthy::prelude::*;
+use seaworthy_provisioner::planner::model::Labels;
+use serde_json::{Value, json};
+
+pub(crate) use controller::controller;
+pub(crate) use kubelet::Kubelet;
+pub(crate) use machine::{BlockDevice, MetadataOptions};
+
+/// How instances are launched.
+#[seaworthy::resource(
+    group = "karpenter.k8s.aws",
+    version = "v1",
+    kind = "EC2NodeClass",
+    plural = "ec2nodeclasses",
+    shortname = "ec2nc",
+    shortname = "ec2ncs",
+    category = "karpenter",
+    status = "Status",
+    doc = "Settings for nodes on EC2."
+)]
+pub struct EC2NodeClassSpec {
+    /// The subnets to launch in: those that any term selects, by `id` or `tags`.
+    #[schemars(length(min = 1, max = 30))]
+    pub(crate) subnet_selector_terms: Vec<Term>,
+    /// The security groups to attach: those that any term selects, by `id`, `name` or `tags`.
+    #[schemars(length(min = 1, max = 30))]
+    pub(crate) security_group_selector_terms: Vec<Term>,
+    /// The images to choose from. The newest that suits an instance type is used.
+    #[schemars(length(min = 1, max = 30))]
+    pub(crate) ami_selector_terms: Vec<ImageTerm>,
+    /// The form of the user data: AL2023, or Custom to pass it on as it is. An alias implies it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ami_family: Option<String>,
+    /// A script, a NodeConfig or a MIME archive, which runs before the node joins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16384))]
+    pub(crate) user_data: Option<String>,
+    /// The IAM role of the nodes, for which an instance profile is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub(crate) role: Option<String>,
+    /// An instance profile that exists, in place of `role`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub(crate) instance_profile: Option<String>,
+    /// Tags for instances and their volumes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) tags: BTreeMap<String, String>,
+    /// Settings of the kubelet.
+    #[serde(default)]
+    pub(crate) kubelet: Kubelet,
+    /// The disks. Without any there is an encrypted root volume of 20Gi.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub(crate) block_device_mappings: Vec<BlockDevice>,
+    /// Access to the instance metadata service.
+    #[serde(default)]
+    pub(crate) metadata_options: MetadataOptions,
+    /// Whether CloudWatch gets metrics each minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) detailed_monitoring: Option<bool>,
+    /// Whether instances get a public address, whatever their subnet's default.
+    #[serde(rename = "associatePublicIPAddress", skip_serializing_if = "Option::is_none")]
+    pub(crate) associate_public_ip_address: Option<bool>,
+    /// Passed to CreateFleet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<String>,
+    /// Karpenter's other fields are kept, so that the status can name them as not supported.
+    #[serde(flatten)]
+    pub(crate) others: BTreeMap<String, Value>,
+}
+
+/// Selects what meets all of its fields.
+#[seaworthy::schema]
+#[derive(Default)]
+pub(crate) struct Term {
+    /// An ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// A name, in which `*` matches anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Tags. The value `*` matches any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 20))]
+    pub tags: BTreeMap<String, String>,
+}
+
+/// Selects images.
+#[seaworthy::schema]
+pub(crate) struct ImageTerm {
+    #[serde(flatten)]
+    pub term: Term,
+    /// EKS's images: `al2023@latest`, or a release such as `al2023@v20260101`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
+    /// An account, `self`, `amazon` or `aws-marketplace`. A term with a name defaults to `self` and `amazon`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// A parameter that holds an image's ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssm_parameter: Option<String>,
+}
+
+/// What the selectors have found.
+#[seaworthy::schema]
+#[derive(Default, PartialEq)]
+#[serde(default)]
+pub struct Status {
+    /// The generation of the spec that these fields follow from.
+    pub(crate) resolved_generation: Option<i64>,
+    /// The subnets.
+    pub(crate) subnets: Vec<Subnet>,
+    /// The security groups.
+    pub(crate) security_groups: Vec<Named>,
+    /// The images, newest first.
+    pub(crate) amis: Vec<Image>,
+    /// The instance profile.
+    pub(crate) instance_profile: String,
+}
+
+#[seaworthy::schema]
+#[derive(PartialEq)]
+pub(crate) struct Subnet {
+    pub id: String,
+    pub zone: String,
+}
+
+#[seaworthy::schema]
+#[derive(PartialEq)]
+pub(crate) struct Named {
+    pub id: String,
+    #[serde(default)]
+    pub name: String,
+}
+
+#[seaworthy::schema]
+#[derive(PartialEq)]
+pub(crate) struct Image {
+    pub id: String,
+    #[serde(default)]
+    pub name: String,
+    /// The instance types that it is for.
+    pub requirements: Vec<Requirement>,
+}
+
+#[seaworthy::schema]
+#[derive(PartialEq)]
+pub(crate) struct Requirement {
+    pub key: String,
+    pub operator: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+impl EC2NodeClass {
+    /// Its status, if that follows from its present spec.
+    pub(crate) fn resolved(&self) -> Result<&Status> {
+        let name = self.name_any();
+        self.spec.check().map_err(|problem| {
+            Stop::terminal("InvalidNodeClass", format!("EC2NodeClass {name}: {problem}"))
+        })?;
+        let status =
+            self.status.as_ref().filter(|status| status.resolved_generation == self.metadata.generation);
+        status.ok_or_else(|| Stop::waiting("NodeClassNotReady", format!("EC2NodeClass {name} is not Ready")))
+    }
+}
+
+impl EC2NodeClassSpec {
+    /// The digest of what an instance cannot change once it runs. Instances carry it as a tag, so any change to how
+    /// it is computed replaces every node. What the selectors find is compared apart.
+    pub(crate) fn digest(&self) -> String {
+        let mut settings = json!(self);
+        if let Some(fields) = settings.as_object_mut() {
+            fields.retain(|name, _| !name.ends_with("SelectorTerms") && name != "amiFamily");
+        }
+        seaworthy::digest(&(settings, self.is_custom())).unwrap_or_default()
+    }
+
+    pub(crate) fn is_custom(&self) -> bool {
+        self.ami_family.as_deref() == Some("Custom")
+    }
+}
+
+impl Status {
+    /// The image for an instance type that has these labels.
+    pub(crate) fn image_for(&self, labels: &Labels) -> Option<&Image> {
+        let is_met = |it: &Requirement| match labels.get(&it.key) {
+            Some(value) => it.operator == "Exists" || it.values.contains(value),
+            None => it.operator == "DoesNotExist",
+        };
+        self.amis.iter().find(|image| image.requirements.iter().all(is_met))
+    }
+
+    pub(crate) fn groups_digest(&self) -> String {
+        seaworthy::digest(&Vec::from_iter(self.security_groups.iter().map(|group| &group.id)))
+            .unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn spec(more: Value) -> EC2NodeClassSpec {
+    let mut spec = json!({
+        "subnetSelectorTerms": [{"id": "subnet-1"}],
+        "securityGroupSelectorTerms": [{"name": "nodes"}],
+        "amiSelectorTerms": [{"alias": "al2023@latest"}],
+        "role": "node",
+    });
+    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    serde_json::from_value(spec).unwrap()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_never_changes_and_ignores_the_selectors() {
+        let stored = spec(json!({})).digest();
+        assert_eq!(stored, "PIN");
+        assert_eq!(
+            spec(json!({"amiFamily": "AL2023", "subnetSelectorTerms": [{"id": "subnet-2"}]})).digest(),
+            stored
+        );
+        assert_ne!(spec(json!({"kubelet": {"maxPods": 20}})).digest(), stored);
+    }
+}

@@ -1,0 +1,28 @@
+//! What the account and the region have.
+
+mod images;
+mod market;
+mod network;
+mod prices;
+mod profile;
+
+use aws_sdk_ec2::types::Filter;
+
+pub(crate) use images::images;
+pub(crate) use market::{Kind, Market, Stock};
+pub(crate) use network::{security_groups, subnets};
+pub(crate) use profile::instance_profile;
+
+use crate::aws::filter;
+use crate::class::Term;
+
+/// A term as EC2's filters, given their names for an ID and a name. A filter, unlike an argument, does not fail on an
+/// ID that is not there.
+fn filters(term: &Term, id: &str, name: &str) -> Vec<Filter> {
+    let tags = term.tags.iter().map(|(key, value)| match value.as_str() {
+        "*" => filter("tag-key", [key]),
+        _ => filter(format!("tag:{key}"), [value]),
+    });
+    let fields = [(id, &term.id), (name, &term.name)].into_iter();
+    fields.filter_map(|(field, value)| Some(filter(field, [value.as_ref()?]))).chain(tags).collect()
+}

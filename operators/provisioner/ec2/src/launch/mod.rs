@@ -1,0 +1,169 @@
+//! Launches one instance with CreateFleet.
+
+mod outcome;
+mod templates;
+mod user_data;
+
+use std::collections::{HashMap, HashSet};
+
+use aws_sdk_ec2::error::ProvideErrorMetadata;
+use aws_sdk_ec2::types as ec2;
+use parking_lot::Mutex;
+use seaworthy::Cluster;
+use seaworthy::prelude::*;
+use seaworthy_provisioner::cloud::Request;
+use seaworthy_provisioner::planner::catalog::{InstanceType, Offering};
+use tokio::sync::Semaphore;
+
+pub(crate) use outcome::Outcome;
+pub(crate) use user_data::{ROOT_CA, check as check_user_data};
+
+use crate::aws::{Aws, failed};
+use crate::class::{EC2NodeClass, Status};
+use crate::tags::{self, Tags};
+
+/// The most instance types that EC2 is given to choose from.
+const MOST_TYPES: usize = 60;
+/// More launches at once than this would only be throttled.
+const AT_ONCE: usize = 8;
+
+pub(crate) struct Launcher {
+    templates: templates::Templates,
+    /// By subnet, less what the launches since its look-up may take.
+    free_addresses: Mutex<HashMap<String, i64>>,
+    turns: Semaphore,
+}
+
+/// One way in which EC2 may serve a request.
+struct Choice<'a> {
+    kind: &'a InstanceType,
+    offering: &'a Offering,
+    subnet: &'a str,
+    image: &'a str,
+}
+
+impl Default for Launcher {
+    fn default() -> Self {
+        Self {
+            templates: Default::default(),
+            free_addresses: Mutex::default(),
+            turns: Semaphore::new(AT_ONCE),
+        }
+    }
+}
+
+impl Launcher {
+    /// An error leaves it open whether an instance was launched.
+    pub(crate) async fn launch(
+        &self,
+        aws: &Aws,
+        cluster: &Cluster,
+        class: &EC2NodeClass,
+        request: &Request<'_>,
+    ) -> Result<Outcome> {
+        let status = class.resolved()?;
+        let user_data = user_data::for_node(&aws.settings, cluster, &class.spec, request)?;
+        let _turn = self.turns.acquire().await?;
+        let template = self.templates.get(aws, &class.spec, status, &user_data).await?;
+        let choices = self.choices(status, request);
+        let first = choices
+            .first()
+            .ok_or_else(|| Stop::retry("NoOffering", "its class has no subnet or image for it"))?;
+
+        let overrides = choices.iter().map(|choice| {
+            let kind = ec2::InstanceType::from(choice.kind.name.as_str());
+            let builder = ec2::FleetLaunchTemplateOverridesRequest::builder();
+            builder.instance_type(kind).subnet_id(choice.subnet).image_id(choice.image).build()
+        });
+        let base = ec2::FleetLaunchTemplateSpecificationRequest::builder()
+            .launch_template_name(&template)
+            .version("$Latest");
+        let config =
+            ec2::FleetLaunchTemplateConfigRequest::builder().launch_template_specification(base.build());
+        let terms = ec2::DefaultTargetCapacityType::from(first.offering.capacity_type.as_str());
+        let one = ec2::TargetCapacitySpecificationRequest::builder().total_target_capacity(1);
+        let mut fleet = aws
+            .ec2
+            .create_fleet()
+            .r#type(ec2::FleetType::Instant)
+            .client_token(format!("{}-{}", request.claim_uid, request.attempt))
+            .set_context(class.spec.context.clone())
+            .launch_template_configs(config.set_overrides(Some(overrides.collect())).build())
+            .target_capacity_specification(one.default_target_capacity_type(terms.clone()).build());
+        fleet = if terms == ec2::DefaultTargetCapacityType::Spot {
+            let strategy = ec2::SpotAllocationStrategy::PriceCapacityOptimized;
+            fleet.spot_options(ec2::SpotOptionsRequest::builder().allocation_strategy(strategy).build())
+        } else {
+            let strategy = ec2::FleetOnDemandAllocationStrategy::LowestPrice;
+            fleet.on_demand_options(
+                ec2::OnDemandOptionsRequest::builder().allocation_strategy(strategy).build(),
+            )
+        };
+        let tags = tags_for(&aws.settings.cluster, class, status, request);
+        for resource in [ec2::ResourceType::Instance, ec2::ResourceType::Volume, ec2::ResourceType::Fleet] {
+            let tagged =
+                ec2::TagSpecification::builder().resource_type(resource).set_tags(Some(tags::write(&tags)));
+            fleet = fleet.tag_specifications(tagged.build());
+        }
+
+        let reply = fleet.send().await;
+        let mut codes = reply
+            .iter()
+            .flat_map(|it| it.errors())
+            .map(|it| it.error_code())
+            .chain(reply.as_ref().err().map(|it| it.code()));
+        if codes.any(|code| code.is_some_and(|code| code.starts_with("InvalidLaunchTemplate"))) {
+            self.templates.forget(&template).await;
+        }
+        let outcome = Outcome::read(&reply.map_err(failed("CreateFleet"))?, &choices, &tags)?;
+        if let Some(machine) = &outcome.machine {
+            let pods = first.kind.capacity.get("pods").unwrap_or(0);
+            self.free_addresses.lock().entry(machine.subnet.clone()).and_modify(|free| *free -= pods);
+        }
+        Ok(outcome)
+    }
+
+    pub(crate) fn note_free_addresses(&self, subnets: impl Iterator<Item = (String, i64)>) {
+        self.free_addresses.lock().extend(subnets);
+    }
+
+    /// Deletes the launch templates that are no longer used.
+    pub(crate) async fn sweep(&self, aws: &Aws) -> Result {
+        self.templates.sweep(aws).await
+    }
+
+    /// The offerings of the first one's capacity type, since a fleet has only one.
+    fn choices<'a>(&self, status: &'a Status, request: &Request<'a>) -> Vec<Choice<'a>> {
+        let (free, mut types) = (self.free_addresses.lock(), HashSet::new());
+        let choice = |&(kind, offering): &(&'a InstanceType, &'a Offering)| {
+            let subnets = status.subnets.iter().filter(|subnet| subnet.zone == offering.zone);
+            let subnet = subnets.max_by_key(|subnet| free.get(&subnet.id))?;
+            Some(Choice { kind, offering, subnet: &subnet.id, image: &status.image_for(&kind.labels)?.id })
+        };
+        let alike = request
+            .offerings
+            .iter()
+            .filter(|(_, it)| it.capacity_type == request.offerings[0].1.capacity_type);
+        let within_limit = |it: &Choice<'a>| {
+            types.contains(&it.kind.name) || (types.len() < MOST_TYPES && types.insert(&it.kind.name))
+        };
+        alike.filter_map(choice).filter(within_limit).collect()
+    }
+}
+
+fn tags_for(cluster: &str, class: &EC2NodeClass, status: &Status, request: &Request) -> Tags {
+    let ours = [
+        ("eks:eks-cluster-name", cluster.to_owned()),
+        ("karpenter.sh/nodepool", request.pool.unwrap_or_default().to_owned()),
+        ("karpenter.sh/nodeclaim", request.claim.to_owned()),
+        (tags::CLAIM_UID, request.claim_uid.to_owned()),
+        (tags::CLASS, class.name_any()),
+        (tags::CLASS_DIGEST, class.spec.digest()),
+        (tags::GROUPS_DIGEST, status.groups_digest()),
+    ];
+    let name = [("Name".to_owned(), request.claim.to_owned())].into_iter();
+    name.chain(class.spec.tags.clone())
+        .chain(ours.map(|(key, value)| (key.to_owned(), value)))
+        .chain(tags::of_cluster(cluster))
+        .collect()
+}

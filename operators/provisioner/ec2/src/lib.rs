@@ -1,0 +1,154 @@
+//! EC2 as a cloud of the Seaworthy provisioner, with Karpenter's `EC2NodeClass`.
+//!
+//! The class's controller looks up subnets, security groups, images and the instance profile, and writes them to
+//! its status. The [`Cloud`] works from that status, so that planning never waits for AWS.
+
+mod aws;
+mod catalog;
+mod class;
+mod discovery;
+mod instances;
+mod launch;
+mod queue;
+mod settings;
+mod tags;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use seaworthy::k8s_openapi::api::core::v1::{ConfigMap, ConfigMapEnvSource, EnvFromSource};
+use seaworthy::prelude::*;
+use seaworthy::{Access, Cluster, Scope};
+use seaworthy_provisioner::Cloud;
+use seaworthy_provisioner::cloud::{Drift, Instance, Launch, Notice, Request};
+use seaworthy_provisioner::planner::Catalog;
+use tokio::sync::OnceCell;
+
+use aws::Aws;
+use class::EC2NodeClass;
+use instances::Machine;
+use settings::Settings;
+
+/// The ConfigMap, in the operator's namespace, from which its pod takes the settings.
+const SETTINGS: &str = "seaworthy-provisioner-ec2";
+
+/// One cluster's view of EC2. Its clones share all that it has learned.
+#[derive(Clone)]
+pub struct Ec2(Arc<State>);
+
+struct State {
+    /// Or else what is wrong with them.
+    settings: Result<Settings, String>,
+    aws: OnceCell<Aws>,
+    market: discovery::Market,
+    catalogs: catalog::Catalogs,
+    inventory: instances::Inventory,
+    launcher: launch::Launcher,
+    queue: queue::Queue,
+}
+
+impl Ec2 {
+    /// `variable` gives the value of each setting, as the environment would. Nothing is contacted yet, and a
+    /// setting that is missing shows in the status of each class.
+    pub fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
+        Self(Arc::new(State {
+            settings: Settings::read(variable),
+            aws: OnceCell::new(),
+            market: Default::default(),
+            catalogs: Default::default(),
+            inventory: Default::default(),
+            launcher: Default::default(),
+            queue: Default::default(),
+        }))
+    }
+
+    /// Gives `operator` the controller of `EC2NodeClass`, and its pod the settings.
+    pub fn add_to(&self, operator: Operator) -> Operator {
+        let source = ConfigMapEnvSource { name: SETTINGS.into(), optional: Some(true) };
+        let settings = vec![EnvFromSource { config_map_ref: Some(source), ..Default::default() }];
+        operator
+            .controller(class::controller(self))
+            .pod(move |pod| pod.containers[0].env_from = Some(settings.clone()))
+    }
+
+    async fn aws(&self) -> Result<&Aws> {
+        let settings =
+            self.0.settings.as_ref().map_err(|problem| Stop::terminal("InvalidSettings", problem))?;
+        Ok(self.0.aws.get_or_init(|| Aws::connect(settings)).await)
+    }
+
+    /// `machine` as the provisioner knows it.
+    async fn describe(&self, machine: &Machine, cluster: &Cluster) -> Result<Instance> {
+        let (aws, class) = (self.aws().await?, cluster.get::<EC2NodeClass>(&machine.class)?);
+        let stock = self.0.market.stock(aws).await?;
+        Ok(catalog::describe(machine, &stock, class.as_ref().map(|class| &class.spec), &aws.settings.region))
+    }
+}
+
+impl Cloud for Ec2 {
+    type Class = EC2NodeClass;
+
+    const READ_LAG: Duration = instances::READ_LAG;
+
+    fn uses(&self) -> Vec<Access> {
+        vec![Access::watch::<ConfigMap>().within(Scope::own_namespace().named(launch::ROOT_CA))]
+    }
+
+    async fn catalog(&self, _: &Cluster, class: &EC2NodeClass) -> Result<Arc<Catalog>> {
+        let (status, aws) = (class.resolved()?, self.aws().await?);
+        Ok(self.0.catalogs.get(class, status, self.0.market.stock(aws).await?, &aws.settings.region))
+    }
+
+    async fn launch(&self, cluster: &Cluster, class: &EC2NodeClass, request: &Request<'_>) -> Result<Launch> {
+        if let Some(instance) = self.instance(cluster, request.claim_uid).await? {
+            return Ok(Launch::Started(instance, Vec::new()));
+        }
+        let (inventory, aws) = (&self.0.inventory, self.aws().await?);
+        // Until there is an answer, only EC2 knows whether the claim has an instance. The pass may be dropped.
+        inventory.doubt(request.claim_uid);
+        let outcome = self.0.launcher.launch(aws, cluster, class, request).await?;
+        inventory.settle(request.claim_uid, outcome.machine.clone());
+        Ok(match (outcome.machine, outcome.refusal) {
+            (Some(machine), _) => Launch::Started(self.describe(&machine, cluster).await?, outcome.sold_out),
+            (None, Some(refusal)) if outcome.sold_out.is_empty() => Launch::Refused(refusal),
+            (None, _) => Launch::SoldOut(outcome.sold_out),
+        })
+    }
+
+    async fn instance(&self, cluster: &Cluster, claim_uid: &str) -> Result<Option<Instance>> {
+        match self.0.inventory.of_claim(self.aws().await?, claim_uid).await?.first() {
+            Some(machine) => self.describe(machine, cluster).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn instances(&self, cluster: &Cluster) -> Result<Vec<Instance>> {
+        // Without settings there is no cluster to have instances, and each class says so.
+        let (Ok(aws), mut instances) = (self.aws().await, Vec::new()) else { return Ok(Vec::new()) };
+        for machine in self.0.inventory.all(aws).await? {
+            instances.push(self.describe(&machine, cluster).await?);
+        }
+        Ok(instances)
+    }
+
+    async fn terminate(&self, _: &Cluster, claim_uid: &str) -> Result {
+        self.0.inventory.terminate(self.aws().await?, claim_uid).await
+    }
+
+    async fn drift(&self, _: &Cluster, class: &EC2NodeClass, claim_uid: &str) -> Result<Option<Drift>> {
+        let (status, machines) =
+            (class.resolved()?, self.0.inventory.of_claim(self.aws().await?, claim_uid).await?);
+        Ok(machines.first().and_then(|machine| machine.drift(class, status)))
+    }
+
+    async fn notices(&self, _: &Cluster) -> Result<Vec<Notice>> {
+        match self.aws().await {
+            Ok(aws) => self.0.queue.receive(aws, &self.0.inventory).await,
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    async fn acknowledge(&self, _: &Cluster, notice: &Notice) -> Result {
+        self.0.queue.delete(self.aws().await?, &notice.receipt).await
+    }
+}

@@ -1,0 +1,54 @@
+//! The tags by which an instance is known as ours.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::types::{Filter, Tag};
+
+use crate::aws::filter;
+
+/// The name of the cluster. Karpenter's instances never have it, so they are never taken for orphans.
+pub(crate) const CLUSTER: &str = "seaworthy.dev/cluster";
+pub(crate) const CLAIM_UID: &str = "seaworthy.dev/claim-uid";
+pub(crate) const CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+/// The digest of the class's settings at the launch.
+pub(crate) const CLASS_DIGEST: &str = "seaworthy.dev/class-digest";
+/// The digest of its security groups at the launch. Other controllers may add groups later.
+pub(crate) const GROUPS_DIGEST: &str = "seaworthy.dev/security-groups-digest";
+/// How many tags of a resource's 50 are ours.
+pub(crate) const OURS: usize = 10;
+
+pub(crate) type Tags = BTreeMap<String, String>;
+
+/// The tags of everything that is made for `cluster`.
+pub(crate) fn of_cluster(cluster: &str) -> Tags {
+    [
+        (format!("kubernetes.io/cluster/{cluster}"), "owned".to_owned()),
+        (CLUSTER.to_owned(), cluster.to_owned()),
+    ]
+    .into()
+}
+
+pub(crate) fn filters(cluster: &str) -> Vec<Filter> {
+    of_cluster(cluster).into_iter().map(|(key, value)| filter(format!("tag:{key}"), [value])).collect()
+}
+
+/// Whether `tags` mark a resource of `cluster`. It is checked again on each reply, whatever the filter was.
+pub(crate) fn are_ours(tags: &Tags, cluster: &str) -> bool {
+    of_cluster(cluster).iter().all(|(key, value)| tags.get(key) == Some(value))
+}
+
+/// Whether a class may not set `key`.
+pub(crate) fn is_reserved(key: &str) -> bool {
+    let prefixes = ["aws:", "kubernetes.io/cluster", "seaworthy.dev/"];
+    prefixes.iter().any(|prefix| key.starts_with(prefix))
+        || ["", CLASS, "eks:eks-cluster-name", "karpenter.sh/nodepool", "karpenter.sh/nodeclaim"]
+            .contains(&key)
+}
+
+pub(crate) fn read(tags: &[Tag]) -> Tags {
+    tags.iter().filter_map(|tag| Some((tag.key.clone()?, tag.value.clone()?))).collect()
+}
+
+pub(crate) fn write(tags: &Tags) -> Vec<Tag> {
+    tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect()
+}

@@ -1,0 +1,134 @@
+//! Stands before moto: records requests, and scripts the replies that moto gets wrong or lacks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, Request, StatusCode};
+use axum::response::{IntoResponse, Response};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+/// A request's parameters. Its name is under `Action`.
+pub(crate) type Call = BTreeMap<String, String>;
+
+#[derive(Clone)]
+pub(crate) enum Reply {
+    /// In moto's place.
+    Text(u16, String),
+    /// moto gets the request, and its reply breaks off.
+    Lost,
+}
+
+#[derive(Default)]
+pub(crate) struct Front {
+    moto: String,
+    calls: Mutex<Vec<Call>>,
+    /// For the next calls of each action: how many, and the reply.
+    script: Mutex<HashMap<String, (usize, Reply)>>,
+    /// EC2 answers a client token that it knows with its first reply. moto launches again.
+    fleets: Mutex<HashMap<String, Bytes>>,
+}
+
+impl Front {
+    /// Returns its address too.
+    pub(crate) async fn start(moto: &str) -> (Arc<Self>, String) {
+        let front = Arc::new(Self { moto: moto.to_owned(), ..Self::default() });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback(serve).with_state(front.clone()))
+                .into_future(),
+        );
+        (front, url)
+    }
+
+    pub(crate) fn script(&self, action: &str, times: usize, reply: Reply) {
+        self.script.lock().insert(action.to_owned(), (times, reply));
+    }
+
+    pub(crate) fn calls(&self, action: &str) -> Vec<Call> {
+        self.calls.lock().iter().filter(|call| call["Action"] == action).cloned().collect()
+    }
+
+    async fn forward(&self, headers: HeaderMap, body: Bytes, token: Option<&String>) -> Response {
+        if let Some(reply) = token.and_then(|token| self.fleets.lock().get(token).cloned()) {
+            return reply.into_response();
+        }
+        let mut request = Request::post(&self.moto).body(Body::from(body)).unwrap();
+        *request.headers_mut() = headers;
+        let Ok(reply) = Client::builder(TokioExecutor::new()).build_http().request(request).await else {
+            return StatusCode::BAD_GATEWAY.into_response();
+        };
+        let (status, headers) = (reply.status(), reply.headers().clone());
+        let body = axum::body::to_bytes(Body::new(reply.into_body()), usize::MAX).await.unwrap();
+        self.fleets
+            .lock()
+            .extend(token.filter(|_| status.is_success()).map(|token| (token.clone(), body.clone())));
+        (status, headers, body).into_response()
+    }
+}
+
+pub(crate) fn error(status: u16, code: &str) -> Reply {
+    Reply::Text(
+        status,
+        format!(
+            "<Response><Errors><Error><Code>{code}</Code><Message>scripted</Message></Error></Errors></Response>"
+        ),
+    )
+}
+
+async fn serve(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Response {
+    let call: Call = match headers.get("x-amz-target") {
+        Some(target) => {
+            let fields: BTreeMap<String, Value> = serde_json::from_slice(&body).unwrap();
+            let action =
+                ("Action".to_owned(), target.to_str().unwrap().rsplit('.').next().unwrap().to_owned());
+            fields
+                .into_iter()
+                .map(|(key, it)| (key, it.as_str().map_or(it.to_string(), str::to_owned)))
+                .chain([action])
+                .collect()
+        }
+        None => form_urlencoded::parse(&body).into_owned().collect(),
+    };
+    front.calls.lock().push(call.clone());
+    let scripted = front.script.lock().get_mut(&call["Action"]).and_then(|(times, reply)| {
+        *times = times.checked_sub(1)?;
+        Some(reply.clone())
+    });
+    let token = call.get("ClientToken").filter(|_| call["Action"] == "CreateFleet");
+    match scripted.or_else(|| stand_in(&call)) {
+        Some(Reply::Text(status, text)) => (StatusCode::from_u16(status).unwrap(), text).into_response(),
+        Some(Reply::Lost) => {
+            front.forward(headers, body, token).await;
+            Body::from_stream(futures::stream::iter([Err::<Bytes, _>("lost")])).into_response()
+        }
+        None => front.forward(headers, body, token).await,
+    }
+}
+
+/// moto has no price list, and pages none of these. So the first page of each is empty.
+fn stand_in(call: &Call) -> Option<Reply> {
+    let (action, is_first) = (call["Action"].as_str(), !call.contains_key("NextToken"));
+    let text = match action {
+        "DescribeInstanceTypes" | "DescribeInstanceTypeOfferings" | "DescribeSpotPriceHistory"
+            if is_first =>
+        {
+            format!("<{action}Response><nextToken>more</nextToken></{action}Response>")
+        }
+        "GetProducts" if is_first => json!({"PriceList": [], "NextToken": "more"}).to_string(),
+        "GetProducts" => {
+            // Cheaper than an m5.large, which the built-in table has the other way round.
+            let terms =
+                json!({"OnDemand": {"t": {"priceDimensions": {"d": {"pricePerUnit": {"USD": "0.05"}}}}}});
+            let product = json!({"product": {"attributes": {"instanceType": "r5.large"}}, "terms": terms});
+            json!({"PriceList": [product.to_string()]}).to_string()
+        }
+        _ => return None,
+    };
+    Some(Reply::Text(200, text))
+}
