@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::core::Selector;
 use seaworthy_readiness::{Floor, Policy, Verdict};
 
-use crate::selector;
+use seaworthy::selector;
 
 /// Says whether enough of a workload is running, and why not.
 ///

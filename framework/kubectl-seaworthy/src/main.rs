@@ -7,7 +7,6 @@ mod kinds;
 mod live;
 mod offline;
 mod report;
-mod selector;
 mod tree;
 
 use std::{io::Write, process::ExitCode};

@@ -58,6 +58,8 @@ mod object;
 mod operator;
 mod placement;
 mod queue;
+#[doc(hidden)]
+pub mod selector;
 mod status;
 mod stop;
 mod task;

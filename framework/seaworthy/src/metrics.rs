@@ -1,18 +1,27 @@
 //! The process's Prometheus metrics.
 
+use std::time::Instant;
+
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 type Labels = [(&'static str, String); 2];
 
+type ByOne<M> = Family<[(&'static str, String); 1], M>;
+
 #[derive(Default)]
 pub(crate) struct Metrics {
+    pub(crate) leading: ByOne<Gauge>,
     pub(crate) writes_avoided: Counter,
     pub(crate) events_dropped: Counter,
     passes: Family<Labels, Counter>,
+    errors: ByOne<Counter>,
+    active: ByOne<Gauge>,
+    seconds: Seconds,
     objects: Family<Labels, Gauge>,
     registry: Mutex<Registry>,
 }
@@ -21,6 +30,10 @@ impl Metrics {
     pub(crate) fn new() -> Self {
         let metrics = Self::default();
         metrics.register("controller_runtime_reconcile", "Passes, by result", metrics.passes.clone());
+        metrics.register("controller_runtime_reconcile_errors", "Passes that failed", metrics.errors.clone());
+        metrics.register("controller_runtime_reconcile_time_seconds", "The length of passes", metrics.seconds.0.clone());
+        metrics.register("controller_runtime_active_workers", "Passes under way", metrics.active.clone());
+        metrics.register("leader_election_master_status", "1 on the replica that leads", metrics.leading.clone());
         metrics.register("seaworthy_objects", "Reconciled objects, by state", metrics.objects.clone());
         metrics.register(
             "seaworthy_writes_avoided",
@@ -39,11 +52,10 @@ impl Metrics {
         self.registry.lock().register(name, help, metric);
     }
 
-    /// Counts a pass, under the results that controller-runtime's dashboards know.
-    pub(crate) fn count_pass(&self, controller: &str, result: &str) {
-        self.passes
-            .get_or_create(&[("controller", controller.to_owned()), ("result", result.to_owned())])
-            .inc();
+    pub(crate) fn begin_pass<'a>(&'a self, controller: &'a str) -> Underway<'a> {
+        let active = self.active.get_or_create(&[("controller", controller.to_owned())]).clone();
+        active.inc();
+        Underway { metrics: self, controller, start: Instant::now(), _active: Counted(active) }
     }
 
     /// Counts an object in `state` until the returned value is dropped.
@@ -57,6 +69,32 @@ impl Metrics {
     pub(crate) fn encode(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry.lock()).map(|()| text)
+    }
+}
+
+struct Seconds(ByOne<Histogram>);
+
+impl Default for Seconds {
+    fn default() -> Self {
+        Self(Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 17))))
+    }
+}
+
+/// A pass that has begun.
+pub(crate) struct Underway<'a> {
+    metrics: &'a Metrics,
+    controller: &'a str,
+    start: Instant,
+    _active: Counted,
+}
+
+impl Underway<'_> {
+    /// Counts it, under the results that controller-runtime's dashboards know.
+    pub(crate) fn end(self, result: &str) {
+        let (metrics, controller) = (self.metrics, ("controller", self.controller.to_owned()));
+        metrics.passes.get_or_create(&[controller.clone(), ("result", result.to_owned())]).inc();
+        metrics.errors.get_or_create(&[controller.clone()]).inc_by((result == "error").into());
+        metrics.seconds.0.get_or_create(&[controller]).observe(self.start.elapsed().as_secs_f64());
     }
 }
 

@@ -82,7 +82,7 @@ impl From<Task> for Part {
                 life.ready();
                 let queue = Arc::new(Queue::new(limits.resync));
                 queue.wake(&ObjectKey::from(&name), Cause::Generation);
-                let first = cluster.caches().next().cloned();
+                let (first, term) = (cluster.caches().next().cloned(), cluster.hub.term.clone());
                 let outages = async {
                     match &first {
                         Some(cache) => queue::forgive_after_outages(&queue, cache).await,
@@ -90,12 +90,13 @@ impl From<Task> for Part {
                     }
                 };
                 tokio::select! {
-                    () = queue::drive(queue.clone(), Arc::new(Passes { pass, cluster }), limits, life.token()) => {}
+                    () = queue::drive(queue.clone(), Arc::new(Passes { pass, cluster }), limits, life.token(), term) => {}
                     () = outages => {}
                 }
                 Ok(())
             })
         })
+        .only_on_the_leader()
     }
 }
 
@@ -108,6 +109,8 @@ impl Work for Passes {
     fn pass<'a>(&'a self, turn: &'a mut Turn) -> BoxFuture<'a, Next> {
         let span = tracing::info_span!("pass", task = turn.key.name());
         let pass = async move {
+            let (hub, name) = (&self.cluster.hub, turn.key.name().to_owned());
+            let underway = hub.metrics.begin_pass(&name);
             let pass = (self.pass)(self.cluster.tracked_by(&turn.tracker));
             let next = match turn.isolate(pass).await.flatten() {
                 Ok(Rerun::OnChange) => Next::Rest(None),
@@ -122,7 +125,7 @@ impl Work for Passes {
                     if stop.class == Class::Terminal { Next::Rest(None) } else { Next::Backoff }
                 }
             };
-            self.cluster.hub.metrics.count_pass(turn.key.name(), next.as_result());
+            underway.end(next.as_result());
             next
         };
         pass.instrument(span).boxed()

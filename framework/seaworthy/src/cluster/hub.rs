@@ -14,7 +14,7 @@ use crate::cache::{Caches, Raw};
 use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::object::{Kind, ObjectKey};
-use crate::operator::Install;
+use crate::operator::{Install, Term};
 
 pub(crate) struct Hub {
     pub(crate) install: Install,
@@ -24,6 +24,7 @@ pub(crate) struct Hub {
     pub(crate) caches: Caches,
     pub(crate) events: Events,
     pub(crate) metrics: Metrics,
+    pub(crate) term: Term,
 }
 
 impl Hub {

@@ -74,6 +74,14 @@ impl Cluster {
         self.hub.metrics.register(name, help, metric);
     }
 
+    /// Waits until this replica leads. Call it just before a write to a system outside the cluster.
+    ///
+    /// A pass starts only on the leader, but the term can end in its middle. Requests to the API server then fail by
+    /// themselves.
+    pub async fn leading(&self) {
+        self.hub.term.on().await;
+    }
+
     /// The client itself, for what this type lacks. Caches see its writes only when their watches do.
     pub fn client(&self) -> kube::Client {
         self.hub.client.clone()

@@ -183,6 +183,7 @@ impl From<Controller> for Part {
         let Controller { reconciler, primary, mut declared, crd, settings, limits } = controller;
         declared.insert(0, primary);
         Part::new(declared, move |cluster, life| Passes::prepare(reconciler, settings, limits, cluster, life))
+            .only_on_the_leader()
             .defining(crd)
     }
 }

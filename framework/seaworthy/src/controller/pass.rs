@@ -112,7 +112,7 @@ impl Passes {
             if life.once_synced(&passes.cluster).await {
                 life.ready();
                 tokio::select! {
-                    () = queue::drive(queue.clone(), passes.clone(), limits, life.token()) => {}
+                    () = queue::drive(queue.clone(), passes.clone(), limits, life.token(), passes.cluster.hub.term.clone()) => {}
                     () = queue::forgive_after_outages(&queue, &passes.primary) => {}
                 }
             }
@@ -128,7 +128,7 @@ impl Passes {
             self.memories.lock().remove(&turn.key);
             return Next::Forget;
         };
-        let memory = self.memory_of(&entry);
+        let (memory, underway) = (self.memory_of(&entry), self.cluster.hub.metrics.begin_pass(&self.name));
         let was_blocked = memory.lock().blocked;
         let mut cx = Context {
             cluster: self.cluster.tracked_by(&turn.tracker),
@@ -149,7 +149,7 @@ impl Passes {
         };
         let next = self.conclude(&mut cx, result).await;
         turn.written = cx.findings.written;
-        self.cluster.hub.metrics.count_pass(&self.name, next.as_result());
+        underway.end(next.as_result());
         next
     }
 

@@ -4,9 +4,10 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
-use clap::{Args, FromArgMatches, Subcommand};
+use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
+use super::shard::Shard;
 use super::{Operator, health};
 use crate::{Error, text};
 
@@ -37,6 +38,20 @@ struct Run {
     /// Where to serve probes and metrics [default: port 8081 of POD_IP, or a free port of loopback]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
+    /// The form of the log. RUST_LOG sets its level
+    #[arg(long, env = "SEAWORTHY_LOG_FORMAT", value_enum, default_value_t = LogFormat::Plain)]
+    log_format: LogFormat,
+    /// Act at once, without a Lease. No other replica may be running
+    #[arg(long)]
+    no_election: bool,
+    #[command(flatten)]
+    shard: Shard,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum LogFormat {
+    Plain,
+    Json,
 }
 
 #[derive(Debug, Args)]
@@ -94,7 +109,10 @@ impl Operator {
         let logs =
             tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
         // The author may have set up logging already.
-        let _ = logs.with_ansi(std::io::stderr().is_terminal()).try_init();
+        let _ = match run.log_format {
+            LogFormat::Plain => logs.with_ansi(std::io::stderr().is_terminal()).try_init(),
+            LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).try_init(),
+        };
 
         let address = run.health_address.map_or_else(default_address, Ok)?;
         let runtime =
@@ -106,7 +124,7 @@ impl Operator {
                 .map_err(|error| Error::run("find a cluster; set KUBECONFIG", &error))?;
             let (name, version, server) =
                 (self.install.name.clone(), self.install.version.clone(), config.cluster_url.clone());
-            let running = self.launch(run.process.as_deref().unwrap_or_default(), config, address).await?;
+            let running = self.launch(run.process.as_deref().unwrap_or_default(), config, address, &run.shard, !run.no_election).await?;
             tracing::info!(name, version, %server, probes = %running.address(), "started");
             running.run_until(stop).await
         });
@@ -146,7 +164,7 @@ fn print(text: &str) -> Result<(), Error> {
     }
 }
 
-fn namespace(name: &str) -> Result<String, &'static str> {
+pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     let valid = (1..=63).contains(&name.len()) && name.bytes().all(allowed) && name.trim_matches('-') == name;
     valid

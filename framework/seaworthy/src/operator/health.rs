@@ -22,6 +22,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) struct Probes {
     pub(super) hub: Arc<Hub>,
     pub(super) parts: Vec<Lifecycle>,
+    pub(super) lease: Option<String>,
 }
 
 type Shared = State<Arc<Probes>>;
@@ -34,6 +35,9 @@ pub(super) fn routes(probes: Probes) -> Router {
         .route(
             "/metrics",
             get(async |State(probes): Shared| {
+                if let Some(lease) = probes.lease.clone() {
+                    probes.hub.metrics.leading.get_or_create(&[("name", lease)]).set(probes.hub.term.is_on().into());
+                }
                 let text = probes.hub.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
                 ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
             }),

@@ -57,8 +57,8 @@ fn deployment(process: &Process, install: &Install) -> Result<Value, Error> {
         "metadata": {"name": name, "namespace": install.namespace, "labels": {NAME_LABEL: name}},
         "spec": {
             "replicas": 1,
-            // Nothing elects a leader, so the old pod must be gone before the new one acts.
-            "strategy": {"type": "Recreate"},
+            // The new pod fills its caches and serves its webhooks before the old one hands over.
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
             "selector": {"matchLabels": {NAME_LABEL: name}},
             "template": {"metadata": {"labels": {NAME_LABEL: name}}, "spec": encode(&process.pod_spec(install))?},
         },

@@ -1,6 +1,7 @@
 //! An operator: the parts of one binary, and the commands that it gets for free.
 
 mod command;
+mod election;
 mod health;
 mod lifecycle;
 mod manifests;
@@ -8,6 +9,8 @@ mod pod;
 mod process;
 mod rbac;
 mod run;
+mod shard;
+mod term;
 
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
@@ -18,6 +21,7 @@ pub use self::lifecycle::Lifecycle;
 pub(crate) use self::process::Part;
 pub use self::process::Process;
 pub use self::run::Running;
+pub(crate) use self::term::Term;
 use crate::cluster::encode;
 use crate::webhook::Served;
 use crate::{Controller, Daemon, Error, Object, Task};

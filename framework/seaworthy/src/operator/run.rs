@@ -8,10 +8,13 @@ use http::header::{HeaderValue, USER_AGENT};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 use tracing::instrument::WithSubscriber;
 
+use super::election::Election;
 use super::health::{self, Probes};
-use super::{Install, Lifecycle, Operator};
+use super::shard::Shard;
+use super::{Install, Lifecycle, Operator, Term};
 use crate::cache::{Caches, SILENCE};
 use crate::cluster::Hub;
 use crate::events::Events;
@@ -25,19 +28,23 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 #[derive(Debug)]
 pub struct Running {
     address: SocketAddr,
+    election: Option<Election>,
     parts: JoinSet<Result<(), Error>>,
+    /// The parts that act only on the leader.
+    passes: TaskTracker,
     stopping: CancellationToken,
     _background: DropGuard,
 }
 
 impl Operator {
-    /// Starts the main process on the current runtime, with its probes on a free port of loopback.
+    /// Starts the main process on the current runtime, with its probes on a free port of loopback. It holds no
+    /// election.
     ///
     /// Its [`hooks`](Operator::hooks) are served on loopback too, and their registrations are pointed there
     /// before this returns. That suits an API server on the same machine, such as the test kit's.
     pub async fn start(self, config: kube::Config) -> Result<Running, Error> {
         let (operator, hooks_served) = self.embed_hooks();
-        let running = operator.launch("", config, (Ipv4Addr::LOCALHOST, 0).into()).await?;
+        let running = operator.launch("", config, (Ipv4Addr::LOCALHOST, 0).into(), &Shard::default(), false).await?;
         hooks_served.await.map(|()| running)
     }
 
@@ -46,6 +53,8 @@ impl Operator {
         process: &str,
         config: kube::Config,
         address: SocketAddr,
+        shard: &Shard,
+        elects: bool,
     ) -> Result<Running, Error> {
         let pods = self
             .processes
@@ -57,31 +66,41 @@ impl Operator {
             let problem = format!("there is no such process; besides the main one there are {known:?}");
             return Err(Error::Run { step: format!("run {process:?}"), problem });
         };
-        let process = self.processes.swap_remove(place);
+        let mut process = self.processes.swap_remove(place);
+        shard.narrow(&mut process)?;
         let listen = |error| Error::run(format!("listen on {address}"), &error);
         let listener = TcpListener::bind(address).await.map_err(listen)?;
         let address = listener.local_addr().map_err(listen)?;
 
         let (stopping, background) = (CancellationToken::new(), CancellationToken::new());
-        let (client, watch_client) = clients(config, &self.install)?;
+        let term = Term::default();
+        let (client, watch_client) = clients(config, &self.install, &term)?;
+        let elects = elects && process.parts.iter().any(|part| part.leads);
+        let lease = elects.then(|| shard.lease(&process.full_name(&self.install)));
+        let election = lease.clone().map(|name| Election::new(watch_client.clone(), &self.install.namespace, name, &term));
+        if !elects {
+            term.begin_without_end();
+        }
         let metrics = Metrics::new();
         let (events, sender) =
             Events::new(client.clone(), &self.install.name, metrics.events_dropped.clone());
         let caches = Caches::new(watch_client, &self.install.name, background.clone());
-        let hub = Arc::new(Hub { install: self.install, pods, client, caches, events, metrics });
+        let hub = Arc::new(Hub { install: self.install, pods, client, caches, events, metrics, term });
 
-        let (mut parts, mut lives) = (JoinSet::new(), Vec::new());
+        let (mut parts, mut lives, passes) = (JoinSet::new(), Vec::new(), TaskTracker::new());
         for part in process.parts {
             let life = Lifecycle::new(stopping.clone());
-            parts.spawn(
-                (part.prepare)(Cluster::open(&hub, &part.declared), life.clone()).with_current_subscriber(),
-            );
+            let run = (part.prepare)(Cluster::open(&hub, &part.declared), life.clone()).with_current_subscriber();
+            match part.leads {
+                true => parts.spawn(passes.track_future(run)),
+                false => parts.spawn(run),
+            };
             lives.push(life);
         }
         hub.caches.start();
-        let server = axum::serve(listener, health::routes(Probes { hub, parts: lives })).into_future();
+        let server = axum::serve(listener, health::routes(Probes { hub, parts: lives, lease })).into_future();
         tokio::spawn(background.clone().run_until_cancelled_owned(futures::future::join(server, sender)));
-        Ok(Running { address, parts, stopping, _background: background.drop_guard() })
+        Ok(Running { address, election, parts, passes, stopping, _background: background.drop_guard() })
     }
 }
 
@@ -101,21 +120,39 @@ impl Running {
         let ended = |joined: Result<_, tokio::task::JoinError>| {
             joined.unwrap_or_else(|panic| Err(Error::run("go on", &panic)))
         };
-        let mut result = tokio::select! {
-            Some(joined) = self.parts.join_next() => ended(joined),
-            () = signal => Ok(()),
+        let work = async {
+            let mut result = tokio::select! {
+                Some(joined) = self.parts.join_next() => ended(joined),
+                () = signal => Ok(()),
+            };
+            self.stopping.cancel();
+            let deadline = tokio::time::Instant::now() + STOP_TIMEOUT;
+            while let Ok(Some(joined)) = tokio::time::timeout_at(deadline, self.parts.join_next()).await {
+                result = result.and(ended(joined));
+            }
+            result
         };
-        self.stopping.cancel();
-        let deadline = tokio::time::Instant::now() + STOP_TIMEOUT;
-        while let Ok(Some(joined)) = tokio::time::timeout_at(deadline, self.parts.join_next()).await {
-            result = result.and(ended(joined));
-        }
+        let Some(election) = &self.election else { return work.await };
+        // A webhook server goes on for some seconds after the last pass, and the next leader need not wait for it.
+        let lead = async {
+            self.passes.close();
+            tokio::select! {
+                deposed = election.run() => return deposed,
+                () = self.passes.wait() => election.resign().await,
+            }
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            result = work => result,
+            deposed = lead => return Err(deposed),
+        };
+        election.resign().await;
         result
     }
 }
 
-/// A client for requests, and one for watches. kube's own retries would hide from the second that it is down.
-fn clients(mut config: kube::Config, install: &Install) -> Result<(kube::Client, kube::Client), Error> {
+/// A client for requests, and one for watches and the Lease. kube's own retries would hide from the second that it is down.
+fn clients(mut config: kube::Config, install: &Install, term: &Term) -> Result<(kube::Client, kube::Client), Error> {
     let agent = HeaderValue::try_from(format!("{}/{}", install.name, install.version))
         .map_err(|error| Error::run("make a user agent of the operator's name and version", &error))?;
     config.headers.push((USER_AGENT, agent));
@@ -123,6 +160,6 @@ fn clients(mut config: kube::Config, install: &Install) -> Result<(kube::Client,
     for_watches.default_retry = false;
     for_watches.read_timeout = Some(SILENCE);
     for_watches.reset_reader_on_write = true;
-    let client = |config| kube::Client::try_from(config).map_err(|error| Error::run("make a client", &error));
-    Ok((client(config)?, client(for_watches)?))
+    let failed = |error| Error::run("make a client", &error);
+    Ok((term.guard(config).map_err(failed)?, kube::Client::try_from(for_watches).map_err(failed)?))
 }

@@ -19,6 +19,7 @@ use super::{Next, Queue};
 use crate::Stop;
 use crate::cache::Tracker;
 use crate::object::ObjectKey;
+use crate::operator::Term;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -56,12 +57,18 @@ pub(crate) async fn drive(
     work: Arc<dyn Work>,
     limits: Limits,
     stopping: CancellationToken,
+    term: Term,
 ) {
     let permits = Arc::new(Semaphore::new(limits.concurrency));
     let trackers: Arc<Mutex<HashMap<ObjectKey, Arc<Tracker>>>> = Arc::default();
     let mut passes = JoinSet::new();
     // The permit comes first, so that the key is chosen as late as possible and priorities hold.
-    let next = async || (permits.clone().acquire_owned().await, queue.start().await);
+    let next = async || {
+        let (permit, ()) = (permits.clone().acquire_owned().await, term.on().await);
+        let key = queue.start().await;
+        term.on().await;
+        (permit, key)
+    };
     while let Some((Ok(permit), key)) = stopping.run_until_cancelled(next()).await {
         while passes.try_join_next().is_some() {}
         let tracker = (trackers.lock().entry(key.clone()))

@@ -67,6 +67,7 @@ impl<C: Cloud> Claims<C> {
             labels: &own_labels(claim, &Labels::new()),
             taints: hold::taints(claim).chain([unregistered]).collect(),
         };
+        cx.leading().await;
         let (instance, sold_out) = match self.provisioner.cloud.launch(cx, &class, &request).await? {
             Launch::Started(instance, sold_out) => (Some(instance), sold_out),
             Launch::SoldOut(sold_out) => (None, sold_out),

@@ -40,6 +40,7 @@ impl<C: Cloud> Claims<C> {
                 record(cx, "VolumesDetached", detached)?;
             }
         }
+        cx.leading().await;
         cloud.terminate(cx, &uid).await?;
         if cloud.instance(cx, &uid).await?.is_some() {
             cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use kube::core::{Expression, Selector};
 
-pub(crate) fn parse(text: &str) -> Result<Selector, String> {
+/// The selector, or else what is wrong with it.
+pub fn parse(text: &str) -> Result<Selector, String> {
     let mut in_set = false;
     let separates = move |c| {
         in_set = c == '(' || (in_set && c != ')');

@@ -1,5 +1,7 @@
 //! The example's binary on a real control plane, installed from its own manifests.
 
+mod replicas;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -118,7 +120,7 @@ async fn no_crash_and_no_fault_changes_where_an_app_ends() -> Result {
     let (cluster, _) = start(2).await?;
     let sweep = cluster.sweep("webapp").run(async |trial| {
         for greeting in ["hello", "goodbye"] {
-            let shop = include_str!("../shop.yaml").replace("hello", greeting);
+            let shop = include_str!("../../shop.yaml").replace("hello", greeting);
             trial.apply(&shop).await?;
             trial.wait_ready(&shop).await?;
         }

@@ -1,0 +1,79 @@
+//! The time for which a process leads, and the guard that keeps its writes within it.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use kube::client::ClientBuilder;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tower::{BoxError, ServiceExt};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Term(watch::Sender<State>);
+
+#[derive(Clone, Copy, Debug, Default)]
+enum State {
+    /// It has never led. Only its daemons run, and those may write on any replica.
+    #[default]
+    Candidate,
+    Until(Instant),
+    /// There is no election.
+    Endless,
+}
+
+impl Term {
+    /// Waits until the process leads.
+    pub(crate) async fn on(&self) {
+        // `self` is a sender, so this cannot fail.
+        let _ = self.0.subscribe().wait_for(State::is_on).await;
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.borrow().is_on()
+    }
+
+    pub(super) fn has_an_end(&self) -> bool {
+        matches!(*self.0.borrow(), State::Until(_))
+    }
+
+    pub(super) fn extend_to(&self, end: Instant) {
+        self.0.send_replace(State::Until(end));
+    }
+
+    pub(super) fn begin_without_end(&self) {
+        self.0.send_replace(State::Endless);
+    }
+
+    /// A client whose requests fail once the term is over.
+    ///
+    /// The clock is read at each poll, and so before each of kube's own retries. A timer would not do: a process
+    /// that was frozen may get to its requests before it gets to its timers.
+    pub(super) fn guard(&self, config: kube::Config) -> kube::Result<kube::Client> {
+        let guard = tower::layer::layer_fn(|service| {
+            let (service, term) = (tower::buffer::Buffer::new(service, 1024), self.clone());
+            tower::service_fn(move |request| {
+                let (reply, term) = (service.clone().oneshot(request), term.clone());
+                async move {
+                    let mut reply = pin!(reply);
+                    poll_fn(|cx| match term.has_an_end() && !term.is_on() {
+                        true => Poll::Ready(Err(BoxError::from("this replica does not lead now"))),
+                        false => reply.as_mut().poll(cx),
+                    })
+                    .await
+                }
+            })
+        });
+        Ok(ClientBuilder::try_from(config)?.with_layer(&guard).build())
+    }
+}
+
+impl State {
+    fn is_on(&self) -> bool {
+        match *self {
+            Self::Candidate => false,
+            Self::Until(end) => Instant::now() < end,
+            Self::Endless => true,
+        }
+    }
+}
