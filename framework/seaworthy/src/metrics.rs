@@ -31,9 +31,17 @@ impl Metrics {
         let metrics = Self::default();
         metrics.register("controller_runtime_reconcile", "Passes, by result", metrics.passes.clone());
         metrics.register("controller_runtime_reconcile_errors", "Passes that failed", metrics.errors.clone());
-        metrics.register("controller_runtime_reconcile_time_seconds", "The length of passes", metrics.seconds.0.clone());
+        metrics.register(
+            "controller_runtime_reconcile_time_seconds",
+            "The length of passes",
+            metrics.seconds.0.clone(),
+        );
         metrics.register("controller_runtime_active_workers", "Passes under way", metrics.active.clone());
-        metrics.register("leader_election_master_status", "1 on the replica that leads", metrics.leading.clone());
+        metrics.register(
+            "leader_election_master_status",
+            "1 on the replica that leads",
+            metrics.leading.clone(),
+        );
         metrics.register("seaworthy_objects", "Reconciled objects, by state", metrics.objects.clone());
         metrics.register(
             "seaworthy_writes_avoided",
@@ -93,7 +101,7 @@ impl Underway<'_> {
     pub(crate) fn end(self, result: &str) {
         let (metrics, controller) = (self.metrics, ("controller", self.controller.to_owned()));
         metrics.passes.get_or_create(&[controller.clone(), ("result", result.to_owned())]).inc();
-        metrics.errors.get_or_create(&[controller.clone()]).inc_by((result == "error").into());
+        metrics.errors.get_or_create(std::array::from_ref(&controller)).inc_by((result == "error").into());
         metrics.seconds.0.get_or_create(&[controller]).observe(self.start.elapsed().as_secs_f64());
     }
 }

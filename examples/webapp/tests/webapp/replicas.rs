@@ -13,7 +13,9 @@ const SYSTEM: &str = "seaworthy-system";
 /// Waits until a replica other than `not` holds the Lease, and returns it.
 async fn leader(cluster: &Cluster, not: &str) -> Result<String> {
     let holder = |lease: &Lease| lease.spec.clone()?.holder_identity.filter(|holder| holder != not);
-    let lease = cluster.wait_for(&cluster.api(SYSTEM), "webapp", "to have a new holder", |it| holder(it).is_some()).await?;
+    let lease = cluster
+        .wait_for(&cluster.api(SYSTEM), "webapp", "to have a new holder", |it| holder(it).is_some())
+        .await?;
     Ok(holder(&lease).unwrap())
 }
 
@@ -33,8 +35,11 @@ async fn the_other_replica_takes_over_and_the_deposed_one_writes_nothing() -> Re
     cluster.api::<Deployment>(SYSTEM).patch("webapp", &Default::default(), &Patch::Strategic(two)).await?;
     let two_ready = async || {
         let is_new = |pod: &Pod| json!(pod)["spec"]["containers"][0]["livenessProbe"].is_null();
-        let is_ready = |pod: &Pod| is_new(pod) && json!(pod)["status"]["containerStatuses"][0]["ready"] == true;
-        cluster.wait_for_list(&pods, "", "two ready replicas", |it| it.len() == 2 && it.iter().all(is_ready)).await
+        let is_ready =
+            |pod: &Pod| is_new(pod) && json!(pod)["status"]["containerStatuses"][0]["ready"] == true;
+        cluster
+            .wait_for_list(&pods, "", "two ready replicas", |it| it.len() == 2 && it.iter().all(is_ready))
+            .await
     };
     let writes = |pod: &str| {
         let requests = proxy.requests().into_iter().filter(|it| it.pod.ends_with(pod));
@@ -98,7 +103,8 @@ async fn each_shard_has_its_own_lease_and_resources_and_gives_the_lease_up_on_si
         command.arg("run").args(flags).env_clear().env("KUBECONFIG", account.kubeconfig());
         Shell(command.stderr(Stdio::piped()).spawn().unwrap())
     };
-    let (mut blue, _other) = (run(&["--selector", "shard=blue", "--log-format", "json"]), run(&["--namespace", "other"]));
+    let (mut blue, _other) =
+        (run(&["--selector", "shard=blue", "--log-format", "json"]), run(&["--namespace", "other"]));
     cluster.in_namespace("other").await?;
     let app = |name: &str, namespace: &str, shard: &str| {
         let mut app = web_app(name, json!({"image": "web:1", "replicas": 1}));
@@ -120,6 +126,9 @@ async fn each_shard_has_its_own_lease_and_resources_and_gives_the_lease_up_on_si
     let log = std::io::read_to_string(blue.0.stderr.take().unwrap()).unwrap();
     assert!(blue.0.wait().unwrap().success());
     assert_eq!(held().await, 1);
-    assert!(log.lines().all(|line| seaworthy::serde_json::from_str::<Value>(line).unwrap()["level"] == "INFO"), "{log}");
+    assert!(
+        log.lines().all(|line| seaworthy::serde_json::from_str::<Value>(line).unwrap()["level"] == "INFO"),
+        "{log}"
+    );
     Ok(())
 }

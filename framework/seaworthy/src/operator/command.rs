@@ -124,7 +124,15 @@ impl Operator {
                 .map_err(|error| Error::run("find a cluster; set KUBECONFIG", &error))?;
             let (name, version, server) =
                 (self.install.name.clone(), self.install.version.clone(), config.cluster_url.clone());
-            let running = self.launch(run.process.as_deref().unwrap_or_default(), config, address, &run.shard, !run.no_election).await?;
+            let running = self
+                .launch(
+                    run.process.as_deref().unwrap_or_default(),
+                    config,
+                    address,
+                    &run.shard,
+                    !run.no_election,
+                )
+                .await?;
             tracing::info!(name, version, %server, probes = %running.address(), "started");
             running.run_until(stop).await
         });

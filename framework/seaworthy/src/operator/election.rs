@@ -37,7 +37,9 @@ impl Election {
         // A container that has restarted has its pod's name again, and so need not wait for its own Lease.
         let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
         let (api, optional) = (Api::namespaced(client, namespace), pod.is_none());
-        let identity = pod.unwrap_or_else(|| format!("process-{}-{:x}", std::process::id(), Timestamp::now().as_nanosecond()));
+        let identity = pod.unwrap_or_else(|| {
+            format!("process-{}-{:x}", std::process::id(), Timestamp::now().as_nanosecond())
+        });
         Self { api, name, identity, term: term.clone(), optional }
     }
 
@@ -63,7 +65,10 @@ impl Election {
             }
         }
         self.term.extend_to(Instant::now());
-        Error::Run { step: format!("keep the Lease {}", self.name), problem: "another replica has taken over".to_owned() }
+        Error::Run {
+            step: format!("keep the Lease {}", self.name),
+            problem: "another replica has taken over".to_owned(),
+        }
     }
 
     /// Lets another replica lead at once. Nothing of this process writes afterwards.
@@ -78,7 +83,7 @@ impl Election {
                 spec.holder_identity = None;
                 self.api.replace(&self.name, &PostParams::default(), &lease).await?;
             }
-            kube::Result::Ok(())
+            Ok::<_, kube::Error>(())
         };
         // A renewal that was on its way can make the first try conflict. If both fail, the Lease runs out.
         let twice = async { if release().await.is_ok() { Ok(()) } else { release().await } };
@@ -98,9 +103,11 @@ impl Election {
                 if seen.replace(spec.clone()).as_ref() != Some(&spec) {
                     since = Instant::now();
                 }
-                let length = spec.lease_duration_seconds.map_or(LEASE, |it| Duration::from_secs(it.max(0).unsigned_abs().into()));
+                let length = spec
+                    .lease_duration_seconds
+                    .map_or(LEASE, |it| Duration::from_secs(it.max(0).unsigned_abs().into()));
                 match spec.holder_identity.filter(|holder| !holder.is_empty() && *holder != self.identity) {
-                    Some(holder) if since.elapsed() < length => Ok(Some(holder)),
+                    Some(holder) if since.elapsed() < length => Ok::<_, kube::Error>(Some(holder)),
                     _ => self.take(lease).await.map(|()| None),
                 }
             };
@@ -110,7 +117,9 @@ impl Election {
                     return true;
                 }
                 Ok(Err(kube::Error::Api(status))) if status.code == 404 && self.optional => {
-                    tracing::warn!("leading without an election, since the operator's namespace does not exist");
+                    tracing::warn!(
+                        "leading without an election, since the operator's namespace does not exist"
+                    );
                     self.term.begin_without_end();
                     return false;
                 }

@@ -36,7 +36,12 @@ pub(super) fn routes(probes: Probes) -> Router {
             "/metrics",
             get(async |State(probes): Shared| {
                 if let Some(lease) = probes.lease.clone() {
-                    probes.hub.metrics.leading.get_or_create(&[("name", lease)]).set(probes.hub.term.is_on().into());
+                    probes
+                        .hub
+                        .metrics
+                        .leading
+                        .get_or_create(&[("name", lease)])
+                        .set(probes.hub.term.is_on().into());
                 }
                 let text = probes.hub.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
                 ([(header::CONTENT_TYPE, OPEN_METRICS)], text)

@@ -100,7 +100,8 @@ impl Part {
 
     pub(crate) fn only_on_the_leader(mut self) -> Self {
         // Each shard has a Lease of its own, so they cannot be named here.
-        self.declared.push(Access::to::<Lease>().within(Scope::own_namespace()).get().create().verb("update"));
+        self.declared
+            .push(Access::to::<Lease>().within(Scope::own_namespace()).get().create().verb("update"));
         Self { leads: true, ..self }
     }
 

@@ -44,7 +44,8 @@ impl Operator {
     /// before this returns. That suits an API server on the same machine, such as the test kit's.
     pub async fn start(self, config: kube::Config) -> Result<Running, Error> {
         let (operator, hooks_served) = self.embed_hooks();
-        let running = operator.launch("", config, (Ipv4Addr::LOCALHOST, 0).into(), &Shard::default(), false).await?;
+        let running =
+            operator.launch("", config, (Ipv4Addr::LOCALHOST, 0).into(), &Shard::default(), false).await?;
         hooks_served.await.map(|()| running)
     }
 
@@ -77,7 +78,9 @@ impl Operator {
         let (client, watch_client) = clients(config, &self.install, &term)?;
         let elects = elects && process.parts.iter().any(|part| part.leads);
         let lease = elects.then(|| shard.lease(&process.full_name(&self.install)));
-        let election = lease.clone().map(|name| Election::new(watch_client.clone(), &self.install.namespace, name, &term));
+        let election = lease
+            .clone()
+            .map(|name| Election::new(watch_client.clone(), &self.install.namespace, name, &term));
         if !elects {
             term.begin_without_end();
         }
@@ -90,7 +93,8 @@ impl Operator {
         let (mut parts, mut lives, passes) = (JoinSet::new(), Vec::new(), TaskTracker::new());
         for part in process.parts {
             let life = Lifecycle::new(stopping.clone());
-            let run = (part.prepare)(Cluster::open(&hub, &part.declared), life.clone()).with_current_subscriber();
+            let run =
+                (part.prepare)(Cluster::open(&hub, &part.declared), life.clone()).with_current_subscriber();
             match part.leads {
                 true => parts.spawn(passes.track_future(run)),
                 false => parts.spawn(run),
@@ -152,7 +156,11 @@ impl Running {
 }
 
 /// A client for requests, and one for watches and the Lease. kube's own retries would hide from the second that it is down.
-fn clients(mut config: kube::Config, install: &Install, term: &Term) -> Result<(kube::Client, kube::Client), Error> {
+fn clients(
+    mut config: kube::Config,
+    install: &Install,
+    term: &Term,
+) -> Result<(kube::Client, kube::Client), Error> {
     let agent = HeaderValue::try_from(format!("{}/{}", install.name, install.version))
         .map_err(|error| Error::run("make a user agent of the operator's name and version", &error))?;
     config.headers.push((USER_AGENT, agent));

@@ -33,7 +33,9 @@ impl Shard {
         if self.namespace.is_none() && self.selector.is_none() {
             return Ok(());
         }
-        let refuse = |problem: String| Err(Error::Run { step: "reconcile only a part of the cluster".to_owned(), problem });
+        let refuse = |problem: String| {
+            Err(Error::Run { step: "reconcile only a part of the cluster".to_owned(), problem })
+        };
         for part in process.parts.iter_mut().filter(|part| part.leads) {
             let Some(primary) = part.declared.iter_mut().find(|access| access.role == Role::Primary) else {
                 return refuse("this operator has a task, which decides for the whole cluster".to_owned());

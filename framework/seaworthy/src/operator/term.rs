@@ -1,13 +1,14 @@
 //! The time for which a process leads, and the guard that keeps its writes within it.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use kube::client::ClientBuilder;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tower::{BoxError, ServiceExt};
+use tower::{BoxError, Service};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Term(watch::Sender<State>);
@@ -50,20 +51,7 @@ impl Term {
     /// The clock is read at each poll, and so before each of kube's own retries. A timer would not do: a process
     /// that was frozen may get to its requests before it gets to its timers.
     pub(super) fn guard(&self, config: kube::Config) -> kube::Result<kube::Client> {
-        let guard = tower::layer::layer_fn(|service| {
-            let (service, term) = (tower::buffer::Buffer::new(service, 1024), self.clone());
-            tower::service_fn(move |request| {
-                let (reply, term) = (service.clone().oneshot(request), term.clone());
-                async move {
-                    let mut reply = pin!(reply);
-                    poll_fn(|cx| match term.has_an_end() && !term.is_on() {
-                        true => Poll::Ready(Err(BoxError::from("this replica does not lead now"))),
-                        false => reply.as_mut().poll(cx),
-                    })
-                    .await
-                }
-            })
-        });
+        let guard = tower::layer::layer_fn(|inner| Guarded { inner, term: self.clone() });
         Ok(ClientBuilder::try_from(config)?.with_layer(&guard).build())
     }
 }
@@ -75,5 +63,30 @@ impl State {
             Self::Until(end) => Instant::now() < end,
             Self::Endless => true,
         }
+    }
+}
+
+struct Guarded<S> {
+    inner: S,
+    term: Term,
+}
+
+impl<R, S: Service<R, Error = BoxError, Response: 'static, Future: Send + 'static>> Service<R>
+    for Guarded<S>
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<S::Response, BoxError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        let (mut reply, term) = (self.inner.call(request).boxed(), self.term.clone());
+        Box::pin(poll_fn(move |cx| match term.has_an_end() && !term.is_on() {
+            true => Poll::Ready(Err("this replica does not lead now".into())),
+            false => reply.poll_unpin(cx),
+        }))
     }
 }

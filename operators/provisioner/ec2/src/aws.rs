@@ -13,6 +13,7 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use seaworthy::Stop;
 
 use crate::settings::Settings;
+use crate::tags::Tags;
 
 /// The SDK retries throttles and lost replies by itself, with a growing pause.
 const ATTEMPTS: u32 = 4;
@@ -20,6 +21,8 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub(crate) struct Aws {
     pub settings: Settings,
+    /// The tags of everything that is made for this cluster.
+    pub marks: Tags,
     pub ec2: aws_sdk_ec2::Client,
     pub iam: aws_sdk_iam::Client,
     pub pricing: aws_sdk_pricing::Client,
@@ -28,7 +31,7 @@ pub(crate) struct Aws {
 }
 
 impl Aws {
-    pub(crate) async fn connect(settings: &Settings) -> Self {
+    pub(crate) async fn connect(settings: &Settings, marks: Tags) -> Self {
         let http = aws_smithy_http_client::Builder::new()
             .tls_provider(Provider::Rustls(CryptoMode::Ring))
             .build_https();
@@ -49,6 +52,7 @@ impl Aws {
             aws_sdk_pricing::config::Builder::from(&config).region(Region::new(price_list(&settings.region)));
         Self {
             settings: settings.clone(),
+            marks,
             ec2: aws_sdk_ec2::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
             pricing: aws_sdk_pricing::Client::from_conf(prices.build()),

@@ -49,7 +49,9 @@ impl Catalogs {
                 it.offerings
                     .extend(prices.map(|(zone, price)| Offering::new(region, zone, capacity_type, *price)));
             }
-            (!it.offerings.is_empty() && status.image_for(&it.labels).is_some()).then_some(it)
+            // The first Graviton lacks instructions that AL2023 needs.
+            let boots = class.spec.is_custom() || !it.name.starts_with("a1.");
+            (boots && !it.offerings.is_empty() && status.image_for(&it.labels).is_some()).then_some(it)
         };
         let catalog = Arc::new(Catalog::new(stock.kinds.values().filter_map(usable).collect()));
         if built.len() >= MOST_KEPT {

@@ -119,7 +119,7 @@ impl Inventory {
         if listed.is_some_and(|listed| listed + age > asked) {
             return Ok(());
         }
-        let (start, cluster) = (Instant::now(), &aws.settings.cluster);
+        let (start, cluster) = (Instant::now(), &aws.marks);
         let pages = aws.ec2.describe_instances().set_filters(Some(tags::filters(cluster))).into_paginator();
         let reservations =
             pages.page_size(1000).items().send().try_collect().await.map_err(failed("DescribeInstances"))?;
@@ -140,7 +140,7 @@ impl Inventory {
 
 impl Machine {
     pub(crate) fn drift(&self, class: &EC2NodeClass, status: &Status) -> Option<Drift> {
-        Some(if self.class_digest != class.spec.digest() {
+        Some(if class.spec.differs_from(&self.class_digest) {
             Drift::new("NodeClassDrift", "its class has changed")
         } else if !status.amis.iter().any(|image| image.id == self.image) {
             Drift::new("AMIDrift", format!("its class no longer selects {}", self.image))
@@ -153,7 +153,7 @@ impl Machine {
         })
     }
 
-    fn read(instance: &ec2::Instance, cluster: &str) -> Option<Self> {
+    fn read(instance: &ec2::Instance, cluster: &tags::Tags) -> Option<Self> {
         let mut tags = Some(tags::read(instance.tags())).filter(|tags| tags::are_ours(tags, cluster))?;
         let is_spot = instance.instance_lifecycle() == Some(&InstanceLifecycleType::Spot);
         Some(Self {

@@ -16,7 +16,7 @@ mod tags;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seaworthy::k8s_openapi::api::core::v1::{ConfigMap, ConfigMapEnvSource, EnvFromSource};
+use seaworthy::k8s_openapi::api::core::v1::{ConfigMap, ConfigMapEnvSource, EnvFromSource, Namespace};
 use seaworthy::prelude::*;
 use seaworthy::{Access, Cluster, Scope};
 use seaworthy_provisioner::Cloud;
@@ -31,6 +31,13 @@ use settings::Settings;
 
 /// The ConfigMap, in the operator's namespace, from which its pod takes the settings.
 const SETTINGS: &str = "seaworthy-provisioner-ec2";
+
+/// The namespace whose UID tells this cluster from another of the same name.
+const SYSTEM: &str = "kube-system";
+
+fn identity_access() -> Access {
+    Access::to::<Namespace>().within(Scope::all().named(SYSTEM)).get()
+}
 
 /// One cluster's view of EC2. Its clones share all that it has learned.
 #[derive(Clone)]
@@ -71,15 +78,21 @@ impl Ec2 {
             .pod(move |pod| pod.containers[0].env_from = Some(settings.clone()))
     }
 
-    async fn aws(&self) -> Result<&Aws> {
+    async fn aws(&self, cluster: &Cluster) -> Result<&Aws> {
         let settings =
             self.0.settings.as_ref().map_err(|problem| Stop::terminal("InvalidSettings", problem))?;
-        Ok(self.0.aws.get_or_init(|| Aws::connect(settings)).await)
+        let connect = async || {
+            let uid = cluster.fetch::<Namespace>(SYSTEM).await?.and_then(|it| it.metadata.uid);
+            let uid =
+                uid.ok_or_else(|| Stop::retry("ClusterUnknown", format!("there is no namespace {SYSTEM}")))?;
+            Ok(Aws::connect(settings, tags::of_cluster(&settings.cluster, &uid)).await)
+        };
+        self.0.aws.get_or_try_init(connect).await
     }
 
     /// `machine` as the provisioner knows it.
     async fn describe(&self, machine: &Machine, cluster: &Cluster) -> Result<Instance> {
-        let (aws, class) = (self.aws().await?, cluster.get::<EC2NodeClass>(&machine.class)?);
+        let (aws, class) = (self.aws(cluster).await?, cluster.get::<EC2NodeClass>(&machine.class)?);
         let stock = self.0.market.stock(aws).await?;
         Ok(catalog::describe(machine, &stock, class.as_ref().map(|class| &class.spec), &aws.settings.region))
     }
@@ -91,11 +104,14 @@ impl Cloud for Ec2 {
     const READ_LAG: Duration = instances::READ_LAG;
 
     fn uses(&self) -> Vec<Access> {
-        vec![Access::watch::<ConfigMap>().within(Scope::own_namespace().named(launch::ROOT_CA))]
+        vec![
+            Access::watch::<ConfigMap>().within(Scope::own_namespace().named(launch::ROOT_CA)),
+            identity_access(),
+        ]
     }
 
-    async fn catalog(&self, _: &Cluster, class: &EC2NodeClass) -> Result<Arc<Catalog>> {
-        let (status, aws) = (class.resolved()?, self.aws().await?);
+    async fn catalog(&self, cluster: &Cluster, class: &EC2NodeClass) -> Result<Arc<Catalog>> {
+        let (status, aws) = (class.resolved()?, self.aws(cluster).await?);
         Ok(self.0.catalogs.get(class, status, self.0.market.stock(aws).await?, &aws.settings.region))
     }
 
@@ -103,7 +119,7 @@ impl Cloud for Ec2 {
         if let Some(instance) = self.instance(cluster, request.claim_uid).await? {
             return Ok(Launch::Started(instance, Vec::new()));
         }
-        let (inventory, aws) = (&self.0.inventory, self.aws().await?);
+        let (inventory, aws) = (&self.0.inventory, self.aws(cluster).await?);
         // Until there is an answer, only EC2 knows whether the claim has an instance. The pass may be dropped.
         inventory.doubt(request.claim_uid);
         let outcome = self.0.launcher.launch(aws, cluster, class, request).await?;
@@ -116,7 +132,7 @@ impl Cloud for Ec2 {
     }
 
     async fn instance(&self, cluster: &Cluster, claim_uid: &str) -> Result<Option<Instance>> {
-        match self.0.inventory.of_claim(self.aws().await?, claim_uid).await?.first() {
+        match self.0.inventory.of_claim(self.aws(cluster).await?, claim_uid).await?.first() {
             Some(machine) => self.describe(machine, cluster).await.map(Some),
             None => Ok(None),
         }
@@ -124,31 +140,37 @@ impl Cloud for Ec2 {
 
     async fn instances(&self, cluster: &Cluster) -> Result<Vec<Instance>> {
         // Without settings there is no cluster to have instances, and each class says so.
-        let (Ok(aws), mut instances) = (self.aws().await, Vec::new()) else { return Ok(Vec::new()) };
+        if self.0.settings.is_err() {
+            return Ok(Vec::new());
+        }
+        let (aws, mut instances) = (self.aws(cluster).await?, Vec::new());
         for machine in self.0.inventory.all(aws).await? {
             instances.push(self.describe(&machine, cluster).await?);
         }
         Ok(instances)
     }
 
-    async fn terminate(&self, _: &Cluster, claim_uid: &str) -> Result {
-        self.0.inventory.terminate(self.aws().await?, claim_uid).await
+    async fn terminate(&self, cluster: &Cluster, claim_uid: &str) -> Result {
+        self.0.inventory.terminate(self.aws(cluster).await?, claim_uid).await
     }
 
-    async fn drift(&self, _: &Cluster, class: &EC2NodeClass, claim_uid: &str) -> Result<Option<Drift>> {
+    async fn drift(&self, cluster: &Cluster, class: &EC2NodeClass, claim_uid: &str) -> Result<Option<Drift>> {
         let (status, machines) =
-            (class.resolved()?, self.0.inventory.of_claim(self.aws().await?, claim_uid).await?);
-        Ok(machines.first().and_then(|machine| machine.drift(class, status)))
+            (class.resolved()?, self.0.inventory.of_claim(self.aws(cluster).await?, claim_uid).await?);
+        let Some(machine) = machines.first() else { return Ok(None) };
+        // An image that has only vanished for this architecture leaves nothing to move to.
+        let has_successor = status.image_for(&self.describe(machine, cluster).await?.labels).is_some();
+        Ok(machine.drift(class, status).filter(|_| has_successor))
     }
 
-    async fn notices(&self, _: &Cluster) -> Result<Vec<Notice>> {
-        match self.aws().await {
-            Ok(aws) => self.0.queue.receive(aws, &self.0.inventory).await,
+    async fn notices(&self, cluster: &Cluster) -> Result<Vec<Notice>> {
+        match self.0.settings {
+            Ok(_) => self.0.queue.receive(self.aws(cluster).await?, &self.0.inventory).await,
             Err(_) => Ok(Vec::new()),
         }
     }
 
-    async fn acknowledge(&self, _: &Cluster, notice: &Notice) -> Result {
-        self.0.queue.delete(self.aws().await?, &notice.receipt).await
+    async fn acknowledge(&self, cluster: &Cluster, notice: &Notice) -> Result {
+        self.0.queue.delete(self.aws(cluster).await?, &notice.receipt).await
     }
 }

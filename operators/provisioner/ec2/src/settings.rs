@@ -1,6 +1,6 @@
 //! What the provider must be told of its cluster.
 
-use std::net::IpAddr;
+use std::net::Ipv4Addr;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -50,7 +50,8 @@ fn is_name(text: &str) -> bool {
     text.len() <= 100 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
+/// IPv6 is not supported: instances are given no such address.
 fn is_cidr(text: &str) -> bool {
     text.split_once('/')
-        .is_some_and(|(address, bits)| address.parse::<IpAddr>().is_ok() && bits.parse::<u8>().is_ok())
+        .is_some_and(|(address, bits)| address.parse::<Ipv4Addr>().is_ok() && bits.parse::<u8>().is_ok())
 }

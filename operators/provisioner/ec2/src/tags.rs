@@ -7,7 +7,8 @@ use aws_sdk_ec2::types::{Filter, Tag};
 use crate::aws::filter;
 
 /// The name of the cluster. Karpenter's instances never have it, so they are never taken for orphans.
-pub(crate) const CLUSTER: &str = "seaworthy.dev/cluster";
+const CLUSTER: &str = "seaworthy.dev/cluster";
+const CLUSTER_UID: &str = "seaworthy.dev/cluster-uid";
 pub(crate) const CLAIM_UID: &str = "seaworthy.dev/claim-uid";
 pub(crate) const CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 /// The digest of the class's settings at the launch.
@@ -15,26 +16,28 @@ pub(crate) const CLASS_DIGEST: &str = "seaworthy.dev/class-digest";
 /// The digest of its security groups at the launch. Other controllers may add groups later.
 pub(crate) const GROUPS_DIGEST: &str = "seaworthy.dev/security-groups-digest";
 /// How many tags of a resource's 50 are ours.
-pub(crate) const OURS: usize = 10;
+pub(crate) const OURS: usize = 11;
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
-/// The tags of everything that is made for `cluster`.
-pub(crate) fn of_cluster(cluster: &str) -> Tags {
-    [
-        (format!("kubernetes.io/cluster/{cluster}"), "owned".to_owned()),
-        (CLUSTER.to_owned(), cluster.to_owned()),
-    ]
-    .into()
+/// The tags of everything that is made for a cluster. With the name alone, a run against the wrong kubeconfig would
+/// take all of the named cluster's instances for orphans.
+pub(crate) fn of_cluster(name: &str, uid: &str) -> Tags {
+    let tags = [
+        (format!("kubernetes.io/cluster/{name}"), "owned"),
+        (CLUSTER.to_owned(), name),
+        (CLUSTER_UID.to_owned(), uid),
+    ];
+    tags.map(|(key, value)| (key, value.to_owned())).into()
 }
 
-pub(crate) fn filters(cluster: &str) -> Vec<Filter> {
-    of_cluster(cluster).into_iter().map(|(key, value)| filter(format!("tag:{key}"), [value])).collect()
+pub(crate) fn filters(marks: &Tags) -> Vec<Filter> {
+    marks.iter().map(|(key, value)| filter(format!("tag:{key}"), [value])).collect()
 }
 
-/// Whether `tags` mark a resource of `cluster`. It is checked again on each reply, whatever the filter was.
-pub(crate) fn are_ours(tags: &Tags, cluster: &str) -> bool {
-    of_cluster(cluster).iter().all(|(key, value)| tags.get(key) == Some(value))
+/// Whether `tags` have all of `marks`. It is checked again on each reply, whatever the filter was.
+pub(crate) fn are_ours(tags: &Tags, marks: &Tags) -> bool {
+    marks.iter().all(|(key, value)| tags.get(key) == Some(value))
 }
 
 /// Whether a class may not set `key`.

@@ -153,6 +153,10 @@ mod tests {
                 json!({"kubelet": {"evictionSoft": {"memory.available": "1Gi"}}}),
                 "kubelet.evictionSoftGracePeriod",
             ),
+            (
+                json!({"kubelet": {"evictionHard": {"memory": "500Mi"}}}),
+                "kubelet.evictionHard.memory: the kubelet has only",
+            ),
             (json!({"userData": "x".repeat(16_000)}), "userData: "),
         ] {
             let problem = spec(changes).check().unwrap_err();

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use seaworthy::prelude::*;
 
 use super::{EC2NodeClass, Status};
+use crate::aws::Aws;
 use crate::{Ec2, discovery};
 
 /// How often a class is looked up again. No watch sees a new subnet or image.
@@ -15,7 +16,7 @@ const PERIOD: Duration = Duration::from_secs(60);
 pub(crate) fn controller(cloud: &Ec2) -> Controller {
     let classes = Classes { cloud: cloud.clone(), profiles: Mutex::default() };
     // The price list alone has thousands of entries.
-    Controller::new(classes).timeout(Duration::from_secs(300))
+    Controller::new(classes).uses(crate::identity_access()).timeout(Duration::from_secs(300))
 }
 
 struct Classes {
@@ -35,12 +36,12 @@ impl Reconciler for Classes {
             "ValidationSucceeded",
             spec.check().map_err(|problem| Stop::terminal("InvalidSpec", problem)),
         )?;
-        let aws = self.cloud.aws().await?;
+        let aws = self.cloud.aws(cx).await?;
         let (subnets, groups, images, profile, stock) = tokio::join!(
             discovery::subnets(aws, &spec.subnet_selector_terms),
             discovery::security_groups(aws, &spec.security_group_selector_terms),
             discovery::images(aws, cx, &spec.ami_selector_terms),
-            self.profile(class),
+            self.profile(aws, class),
             state.market.refreshed(aws),
         );
         let (subnets, groups) =
@@ -66,7 +67,7 @@ impl Reconciler for Classes {
 }
 
 impl Classes {
-    async fn profile(&self, class: &EC2NodeClass) -> Result<String> {
+    async fn profile(&self, aws: &Aws, class: &EC2NodeClass) -> Result<String> {
         let Some(role) = &class.spec.role else {
             return Ok(class.spec.instance_profile.clone().unwrap_or_default());
         };
@@ -75,7 +76,7 @@ impl Classes {
         {
             return Ok(name.clone());
         }
-        let name = discovery::instance_profile(self.cloud.aws().await?, role).await?;
+        let name = discovery::instance_profile(aws, role).await?;
         self.profiles.lock().insert(role.clone(), (name.clone(), Instant::now()));
         Ok(name)
     }

@@ -2,8 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use seaworthy::jiff::SignedDuration;
 use seaworthy_provisioner::planner::model::Resources;
 use seaworthy_quantity::Quantity;
+
+const SIGNALS: [&str; 6] = [
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "memory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "pid.available",
+];
 
 type Amounts = BTreeMap<String, String>;
 
@@ -60,12 +70,29 @@ impl Kubelet {
         for (field, thresholds) in
             [("evictionHard", &self.eviction_hard), ("evictionSoft", &self.eviction_soft)]
         {
+            if let Some(signal) = thresholds.keys().find(|signal| !SIGNALS.contains(&signal.as_str())) {
+                return Err(format!(
+                    "{field}.{signal}: the kubelet has only the signals {}",
+                    SIGNALS.join(", ")
+                ));
+            }
             if let Some((signal, text)) = thresholds.iter().find(|(_, text)| threshold(text, 1).is_none()) {
                 return Err(format!("{field}.{signal}: {text:?} is not a quantity or a percentage"));
             }
         }
         if !self.eviction_soft.keys().eq(self.eviction_soft_grace_period.keys()) {
             return Err("evictionSoftGracePeriod: it must have the signals of evictionSoft".into());
+        }
+        let is_duration = |text: &str| {
+            text.parse::<SignedDuration>().is_ok()
+                && text.chars().all(|c| c.is_ascii_digit() || ".hms".contains(c))
+        };
+        if let Some((signal, text)) =
+            self.eviction_soft_grace_period.iter().find(|(_, text)| !is_duration(text))
+        {
+            return Err(format!(
+                "evictionSoftGracePeriod.{signal}: {text:?} is not a duration such as 1m30s"
+            ));
         }
         // The kubelet's defaults.
         if self.image_gc_high.unwrap_or(85) <= self.image_gc_low.unwrap_or(80) {

@@ -15,6 +15,8 @@ pub(crate) use controller::controller;
 pub(crate) use kubelet::Kubelet;
 pub(crate) use machine::{BlockDevice, MetadataOptions};
 
+const DIGEST_VERSION: &str = "v1-";
+
 /// How instances are launched.
 #[seaworthy::resource(
     group = "karpenter.k8s.aws",
@@ -176,14 +178,19 @@ impl EC2NodeClass {
 }
 
 impl EC2NodeClassSpec {
-    /// The digest of what an instance cannot change once it runs. Instances carry it as a tag, so any change to how
-    /// it is computed replaces every node. What the selectors find is compared apart.
+    /// The digest of what an instance cannot change once it runs. Instances carry it as a tag, so
+    /// any change to how it is computed needs a new version. What the selectors find is compared apart.
     pub(crate) fn digest(&self) -> String {
         let mut settings = json!(self);
         if let Some(fields) = settings.as_object_mut() {
             fields.retain(|name, _| !name.ends_with("SelectorTerms") && name != "amiFamily");
         }
-        seaworthy::digest(&(settings, self.is_custom())).unwrap_or_default()
+        format!("{DIGEST_VERSION}{}", seaworthy::digest(&(settings, self.is_custom())).unwrap_or_default())
+    }
+
+    /// Whether an instance with this digest has other settings. One of another version cannot be compared.
+    pub(crate) fn differs_from(&self, digest: &str) -> bool {
+        digest.starts_with(DIGEST_VERSION) && digest != self.digest()
     }
 
     pub(crate) fn is_custom(&self) -> bool {

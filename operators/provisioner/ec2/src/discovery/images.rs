@@ -1,9 +1,11 @@
 //! Machine images.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use aws_sdk_ec2::error::ProvideErrorMetadata;
 use aws_sdk_ec2::types::{self as ec2, Filter};
+use seaworthy::jiff::Timestamp;
 use seaworthy::{Cluster, Result, Stop};
 use seaworthy_provisioner::planner::label;
 
@@ -37,7 +39,12 @@ pub(crate) async fn images(aws: &Aws, cluster: &Cluster, terms: &[ImageTerm]) ->
             found.extend(images.into_iter().map(|image| (image, None)));
         }
     }
-    found.sort_by(|(a, _), (b, _)| (&b.creation_date, &b.image_id).cmp(&(&a.creation_date, &a.image_id)));
+    // To deprecate a bad image brings the one before it back.
+    let now = Timestamp::now();
+    found.sort_by_cached_key(|(image, _)| {
+        let end = image.deprecation_time().and_then(|time| time.parse::<Timestamp>().ok());
+        (end.is_some_and(|end| end <= now), Reverse((image.creation_date.clone(), image.image_id.clone())))
+    });
     let mut served = HashSet::new();
     let newest = |(image, gpus): (ec2::Image, Option<&'static str>)| {
         let arch = super::market::arch(image.architecture.as_ref()?.as_str())?;

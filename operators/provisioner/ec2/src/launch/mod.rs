@@ -99,7 +99,7 @@ impl Launcher {
                 ec2::OnDemandOptionsRequest::builder().allocation_strategy(strategy).build(),
             )
         };
-        let tags = tags_for(&aws.settings.cluster, class, status, request);
+        let tags = tags_for(aws, class, status, request);
         for resource in [ec2::ResourceType::Instance, ec2::ResourceType::Volume, ec2::ResourceType::Fleet] {
             let tagged =
                 ec2::TagSpecification::builder().resource_type(resource).set_tags(Some(tags::write(&tags)));
@@ -151,9 +151,9 @@ impl Launcher {
     }
 }
 
-fn tags_for(cluster: &str, class: &EC2NodeClass, status: &Status, request: &Request) -> Tags {
+fn tags_for(aws: &Aws, class: &EC2NodeClass, status: &Status, request: &Request) -> Tags {
     let ours = [
-        ("eks:eks-cluster-name", cluster.to_owned()),
+        ("eks:eks-cluster-name", aws.settings.cluster.clone()),
         ("karpenter.sh/nodepool", request.pool.unwrap_or_default().to_owned()),
         ("karpenter.sh/nodeclaim", request.claim.to_owned()),
         (tags::CLAIM_UID, request.claim_uid.to_owned()),
@@ -164,6 +164,6 @@ fn tags_for(cluster: &str, class: &EC2NodeClass, status: &Status, request: &Requ
     let name = [("Name".to_owned(), request.claim.to_owned())].into_iter();
     name.chain(class.spec.tags.clone())
         .chain(ours.map(|(key, value)| (key.to_owned(), value)))
-        .chain(tags::of_cluster(cluster))
+        .chain(aws.marks.clone())
         .collect()
 }

@@ -32,13 +32,13 @@ impl Templates {
         status: &Status,
         user_data: &str,
     ) -> Result<String> {
-        let cluster = &aws.settings.cluster;
+        let cluster = &aws.marks;
         let content = (cluster, class.digest(), status.groups_digest(), &status.instance_profile, user_data);
         let (name, mut used) =
             (format!("seaworthy/{}", seaworthy::digest(&content)?), self.used.lock().await);
         if !used.contains_key(&name) {
             let tagged = ec2::TagSpecification::builder().resource_type(ec2::ResourceType::LaunchTemplate);
-            let tagged = tagged.set_tags(Some(tags::write(&tags::of_cluster(cluster)))).build();
+            let tagged = tagged.set_tags(Some(tags::write(cluster))).build();
             let request =
                 aws.ec2.create_launch_template().launch_template_name(&name).tag_specifications(tagged);
             match request.launch_template_data(data(class, status, user_data)).send().await {
@@ -56,7 +56,7 @@ impl Templates {
 
     /// Deletes this cluster's templates that have not been used lately. It looks only now and then.
     pub(super) async fn sweep(&self, aws: &Aws) -> Result {
-        let (mut swept, cluster) = (self.swept.lock().await, &aws.settings.cluster);
+        let (mut swept, cluster) = (self.swept.lock().await, &aws.marks);
         if swept.is_some_and(|at| at.elapsed() < KEPT) {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! The installed binary takes pending pods to instances and back, whatever EC2 answers.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use seaworthy::k8s_openapi::api::core::v1::{Node, Pod};
+use seaworthy::k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::kube::ResourceExt;
 
@@ -15,10 +15,11 @@ async fn a_pending_pod_gets_a_tagged_instance_whatever_ec2_answers() -> Result {
     let foreign =
         tagged(&rig, &[("kubernetes.io/cluster/test", "owned"), ("karpenter.sh/nodepool", "a")]).await;
     let uid = ("seaworthy.dev/claim-uid", "gone");
+    let named = [("kubernetes.io/cluster/test", "owned"), ("seaworthy.dev/cluster", "test"), uid];
     let neighbour =
-        tagged(&rig, &[("kubernetes.io/cluster/other", "owned"), ("seaworthy.dev/cluster", "other"), uid])
-            .await;
-    tagged(&rig, &[("kubernetes.io/cluster/test", "owned"), ("seaworthy.dev/cluster", "test"), uid]).await;
+        tagged(&rig, &[&named[..], &[("seaworthy.dev/cluster-uid", "of another cluster")]].concat()).await;
+    let identity = cluster.all::<Namespace>().get("kube-system").await?.uid().unwrap();
+    tagged(&rig, &[&named[..], &[("seaworthy.dev/cluster-uid", &identity)]].concat()).await;
 
     let own = cluster.in_namespace("seaworthy-system").await?;
     own.apply_object(
@@ -35,6 +36,7 @@ async fn a_pending_pod_gets_a_tagged_instance_whatever_ec2_answers() -> Result {
     cluster.wait_for_condition(&rig.classes().await?, "a", "Ready", "True").await?;
 
     a_node_comes_and_goes(&site).await?;
+    anothers_claim_is_left_alone(&site).await?;
     a_throttle_and_a_refusal_are_retried(&site).await?;
     a_lost_reply_launches_nothing_twice(&site).await?;
     an_instance_that_is_not_found_yet_is_kept_and_later_terminated(&site).await?;
@@ -154,6 +156,26 @@ async fn a_node_comes_and_goes(site: &Site<'_>) -> Result {
     site.remove_pod().await?;
     site.all_gone().await?;
     rig.cluster.wait_gone(&rig.cluster.all::<Node>(), id).await
+}
+
+async fn anothers_claim_is_left_alone(site: &Site<'_>) -> Result {
+    let (cluster, id) = (&site.rig.cluster, "aws:///us-east-1a/i-theirs");
+    let node = json!({"metadata": {"name": "theirs", "annotations": {"kwok.x-k8s.io/node": "fake"}}, "spec": {"providerID": id}});
+    cluster.all::<Node>().create(&Default::default(), &serde_json::from_value(node).unwrap()).await?;
+    cluster.wait_for_condition(&cluster.all::<Node>(), "theirs", "Ready", "True").await?;
+    // Its class is missing, so that nothing is launched before it has the status that another provisioner gave it.
+    let class = json!({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "none"});
+    let spec = json!({"nodeClassRef": class, "requirements": []});
+    cluster.apply_object(&json!({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"name": "theirs"}, "spec": spec})).await?;
+    let status = seaworthy::kube::api::Patch::Merge(json!({"status": {"providerID": id}}));
+    site.claims.patch_status("theirs", &Default::default(), &status).await?;
+    cluster
+        .wait_for(&site.claims, "theirs", "to wait", |it| {
+            condition(it, "Ready")["reason"] == "InstanceNotListed"
+        })
+        .await?;
+    cluster.all::<Node>().delete("theirs", &Default::default()).await?;
+    site.all_gone().await
 }
 
 fn tokens(calls: &[front::Call]) -> Vec<&str> {

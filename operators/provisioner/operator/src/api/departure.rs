@@ -5,7 +5,7 @@ use seaworthy::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{NodeClaim, duration, later};
+use super::{DO_NOT_DISRUPT, NodeClaim, duration, later};
 
 /// On a claim: why it was chosen to go.
 const REASON: &str = "seaworthy.dev/disruption-reason";
@@ -45,6 +45,10 @@ impl std::fmt::Display for Reason {
 impl NodeClaim {
     pub(crate) fn reason(&self) -> Option<Reason> {
         serde_json::from_value(self.annotations().get(REASON)?.as_str().into()).ok()
+    }
+
+    pub(crate) fn is_protected(&self) -> bool {
+        self.annotations().get(DO_NOT_DISRUPT).is_some_and(|it| it == "true")
     }
 
     /// Whether it is being deleted, or has been chosen for that.

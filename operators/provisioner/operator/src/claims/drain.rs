@@ -1,16 +1,17 @@
 //! Evicts a node's pods in waves: ordinary pods, ordinary daemons, critical pods, critical daemons.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::core::v1 as core;
 use seaworthy::prelude::*;
-use seaworthy_planner::model::{Effect, Pod, Taint};
+use seaworthy_planner::model::Pod;
 
-use crate::api::{DISRUPTED, NodeClaim, Reason, later};
-use crate::disruption::{Pdb, PodBudgets, bareness, protection};
+use crate::api::{NodeClaim, Reason, later};
+use crate::disruption::{Pdb, PodBudgets, bareness, is_evicted, protection, tolerates_disruption};
 use crate::eviction::{self, Answer};
 use crate::time_until;
 use crate::views::{Machine, Seen, on_node};
@@ -23,51 +24,60 @@ const OVERDUE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(5);
 /// The most evictions in one pass, which must end in time and should not act on an old view.
 const AT_ONCE: usize = 32;
+const LONGEST_PASS: Duration = Duration::from_secs(20);
 
 /// Succeeds once no pod is left to wait for.
 pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context) -> Result {
     let now = Timestamp::now();
-    let mut pods = Vec::new();
+    let (mut pods, mut returners) = (Vec::new(), Vec::new());
     for pod in cx.find::<Seen<Pod>>(&on_node(&machine.node.name))? {
-        if must_leave(&pod, claim, now, cx).await? {
-            pods.push(pod);
+        match turn(&pod, claim, now, cx).await? {
+            Turn::InItsWave => pods.push(pod),
+            Turn::Last => returners.push(pod),
+            Turn::Never => {}
         }
     }
-    let wave = |pod: &Pod| (pod.priority >= CRITICAL, is_owned_by(pod, "DaemonSet"));
-    let Some(current) = pods.iter().map(|pod| wave(pod)).min() else { return Ok(()) };
+    let mut sources: Vec<Arc<Pdb>> = Vec::new();
+    for namespace in pods.iter().chain(&returners).map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
+        sources.extend(cx.list_in::<Pdb>(namespace)?);
+    }
+    let mut budgets = PodBudgets::new(sources.iter().map(|it| &**it));
+    let wave =
+        |pod: &Pod| (pod.priority >= CRITICAL, pod.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet"));
+    let Some(current) = pods.iter().map(|pod| wave(pod)).min() else {
+        return evict_together(&returners, claim, budgets, cx).await;
+    };
     // The largest go first, while other nodes have the most room.
     pods.sort_by_key(|pod| Reverse(["cpu", "memory"].map(|name| pod.requests().get(name))));
 
-    let mut sources: Vec<Arc<Pdb>> = Vec::new();
-    for namespace in pods.iter().map(|pod| &pod.namespace).collect::<std::collections::BTreeSet<_>>() {
-        sources.extend(cx.list_in::<Pdb>(namespace)?);
-    }
-    let (mut budgets, mut obstacle) = (PodBudgets::new(sources.iter().map(|it| &**it)), None);
-    let mut requests = 0;
+    let (mut obstacle, mut refused, mut requests, start) = (None, Vec::new(), 0, Instant::now());
     for pod in pods.iter().filter(|pod| !pod.terminating) {
-        if let Some(deadline) = claim.deadline() {
-            // It must start to stop early enough to have all of its own grace period.
-            let (left, grace) = (time_until(deadline), Duration::from_secs(pod.grace_seconds.into()));
-            if left <= grace && (wave(pod) != current || obstacle_of(pod, claim, now, &budgets).is_some()) {
-                eviction::delete(pod, left, cx).await?;
-                continue;
-            }
-            cx.requeue_after(left.saturating_sub(grace).max(Duration::from_secs(1)));
-        }
-        if wave(pod) != current {
-            continue;
-        }
-        if let Some((text, until)) = obstacle_of(pod, claim, now, &budgets) {
+        let has_left = if wave(pod) != current {
+            false
+        } else if let Some((text, until)) = obstacle_of(pod, claim, now, &budgets) {
             until.inspect(|until| cx.requeue_after(time_until(*until)));
             obstacle.get_or_insert(text);
-        } else if requests < AT_ONCE {
+            false
+        } else if pod.owner.is_some() && refused.contains(&&pod.owner) {
+            false
+        } else if requests == AT_ONCE || start.elapsed() > LONGEST_PASS {
+            cx.requeue_after(RETRY);
+            continue;
+        } else if let Answer::Refused(why) = eviction::evict(pod, cx).await? {
+            cx.requeue_after(RETRY);
+            obstacle.get_or_insert(format!("the eviction of pod {} was refused: {why}", pod.key()));
+            refused.push(&pod.owner);
+            false
+        } else {
             requests += 1;
             budgets.spend(pod);
-            if let Answer::Refused(why) = eviction::evict(pod, cx).await? {
-                cx.requeue_after(RETRY);
-                obstacle.get_or_insert(format!("the eviction of pod {} was refused: {why}", pod.key()));
-                // Each refusal can take seconds.
-                requests += AT_ONCE / 4;
+            true
+        };
+        // It must start to stop early enough to have all of its own grace period.
+        if let Some(left) = claim.deadline().filter(|_| !has_left).map(time_until) {
+            match left.checked_sub(Duration::from_secs(pod.grace_seconds.into())) {
+                Some(spare) => cx.requeue_after(spare),
+                None => eviction::delete(pod, left, cx).await?,
             }
         }
     }
@@ -91,28 +101,61 @@ fn obstacle_of(
     Some((obstacle.to_string(), obstacle.until()))
 }
 
-async fn must_leave(pod: &Pod, claim: &NodeClaim, now: Timestamp, cx: &mut Context) -> Result<bool> {
-    if pod.finished || is_owned_by(pod, "Node") {
-        return Ok(false);
-    }
-    if pod.terminating {
-        let due = pod.deletion_time.as_ref().and_then(|it| it.parse().ok()).map(|due| later(due, OVERDUE));
-        due.filter(|due| now < *due).inspect(|due| cx.requeue_after(time_until(*due)));
-        return Ok(due.is_some_and(|due| now < due));
-    }
-    if !pod.tolerates(&Taint::new(DISRUPTED, "", Effect::NoSchedule)) || protection(pod, now).is_some() {
-        return Ok(true);
-    }
-    // It may come straight back. A daemon is left alone, and of other pods only those that were here first go.
-    if is_owned_by(pod, "DaemonSet") {
-        return Ok(false);
-    }
-    let stored = cx.fetch::<core::Pod>((&pod.namespace, &pod.name)).await?;
-    Ok(stored
-        .and_then(|it| it.creation_timestamp())
-        .is_some_and(|created| Some(created.0) < claim.deleted_at()))
+/// When a pod leaves the node.
+enum Turn {
+    InItsWave,
+    /// It tolerates the taint and came during the drain, so it would only come back again.
+    Last,
+    Never,
 }
 
-fn is_owned_by(pod: &Pod, kind: &str) -> bool {
-    pod.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+async fn turn(pod: &Pod, claim: &NodeClaim, now: Timestamp, cx: &mut Context) -> Result<Turn> {
+    if pod.terminating && !pod.finished {
+        let due = pod.deletion_time.as_ref().and_then(|it| it.parse().ok()).map(|due| later(due, OVERDUE));
+        let Some(due) = due.filter(|due| now < *due) else { return Ok(Turn::Never) };
+        cx.requeue_after(time_until(due));
+        return Ok(Turn::InItsWave);
+    }
+    if protection(pod, now).is_none() {
+        if pod.finished || !is_evicted(pod) {
+            return Ok(Turn::Never);
+        }
+        if tolerates_disruption(pod) {
+            let created = cx
+                .fetch::<core::Pod>((&pod.namespace, &pod.name))
+                .await?
+                .and_then(|it| it.creation_timestamp());
+            return Ok(if created.map(|it| it.0) < claim.deleted_at() {
+                Turn::InItsWave
+            } else {
+                Turn::Last
+            });
+        }
+    }
+    Ok(Turn::InItsWave)
+}
+
+/// Evicts all of `pods` or none, and does not wait: the instance must be gone before their successors are ready on it.
+async fn evict_together(
+    pods: &[Arc<Seen<Pod>>],
+    claim: &NodeClaim,
+    mut budgets: PodBudgets<'_>,
+    cx: &mut Context,
+) -> Result {
+    for pod in pods {
+        if let Some((obstacle, _)) = obstacle_of(pod, claim, Timestamp::now(), &budgets) {
+            return Err(Stop::waiting("DrainBlocked", obstacle));
+        }
+        budgets.spend(pod);
+    }
+    for pod in pods {
+        if let Answer::Refused(why) = eviction::evict(pod, cx).await? {
+            cx.requeue_after(RETRY);
+            return Err(Stop::waiting(
+                "DrainBlocked",
+                format!("the eviction of pod {} was refused: {why}", pod.key()),
+            ));
+        }
+    }
+    Ok(())
 }

@@ -82,6 +82,13 @@ impl<C: Cloud> Reconciler for Claims<C> {
                     "the cloud does not list its new instance yet",
                 ));
             }
+            None if cx
+                .find::<Machine>(claim.provider_id().unwrap_or_default())?
+                .iter()
+                .any(|it| termination::is_alive::<C>(it)) =>
+            {
+                return Err(termination::not_listed(cx));
+            }
             _ => return Err(self.abandon(claim, cx, "InstanceGone", "its instance was terminated").await),
         };
         launch::record(claim, &instance, cx).await?;

@@ -27,14 +27,19 @@ impl<C: Cloud> Claims<C> {
         let id = claim.provider_id().or(instance.as_ref().map(|it| &*it.provider_id)).unwrap_or_default();
         if let Some(machine) = cx.find::<Machine>(id)?.pop()
             && claim.since("InstanceTerminating").is_none()
-            // A Node that is Ready outweighs a cloud that does not list its instance.
-            && instance.as_ref().map_or(!C::READ_LAG.is_zero() && machine.ready_since.is_some(), |it| !it.terminating)
+            && instance.as_ref().map_or(is_alive::<C>(&machine), |it| !it.terminating)
         {
+            if instance.is_none() {
+                return Err(not_listed(cx));
+            }
             mark(claim, &machine, cx).await?;
             let deadline = claim.deadline();
             if deadline.is_none_or(|deadline| Timestamp::now() < deadline) {
                 deadline.inspect(|deadline| cx.requeue_after(time_until(*deadline)));
-                let drained = drain::drain(claim, &machine, cx).await;
+                let drained = match claim.since("Drained") {
+                    Some(_) => Ok(()),
+                    None => drain::drain(claim, &machine, cx).await,
+                };
                 record(cx, "Drained", drained)?;
                 let detached = detach(claim, &machine, cx);
                 record(cx, "VolumesDetached", detached)?;
@@ -56,6 +61,17 @@ impl<C: Cloud> Claims<C> {
         self.provisioner.metrics.claims_terminated.count(claim.pool(), None);
         Ok(())
     }
+}
+
+/// Whether the Node outweighs a cloud that does not list its instance. The cloud's reads may lag, its settings may be
+/// wrong, or the claim may be another provisioner's.
+pub(super) fn is_alive<C: Cloud>(machine: &Machine) -> bool {
+    !C::READ_LAG.is_zero() && machine.ready_since.is_some()
+}
+
+pub(super) fn not_listed(cx: &mut Context) -> Stop {
+    cx.requeue_after(TERMINATION_POLL * 12);
+    Stop::waiting("InstanceNotListed", "its Node is Ready, but the cloud lists no instance of ours for it")
 }
 
 /// Gives the Node the disrupted taint exactly while its claim is leaving, so that none can be left behind.

@@ -113,7 +113,9 @@ pub(super) fn explain(inventory: &Inventory, name: &str) -> Result<ExitCode, Err
     let obstacle = |selection: &Selection| {
         selection.blocked.iter().find(|(it, _)| it.name == name).map(|(_, obstacle)| obstacle.clone())
     };
-    let selection = review.select(if pods == 0 { Reason::Empty } else { Reason::Underutilized });
+    let is_buffered = matches!(seaworthy_planner::vacate(&snapshot, &[node]), Ok(it) if pods == 0 && !it.new_nodes.is_empty());
+    let reason = if pods == 0 && !is_buffered { Reason::Empty } else { Reason::Underutilized };
+    let selection = review.select(reason, &[name.to_owned()].into());
     lines.push(match (obstacle(&selection), claim.and_then(|claim| claim.reason())) {
         (Some(Obstacle::Leaving), Some(reason)) => format!("It is being removed: {reason}."),
         (Some(Obstacle::Leaving), None) => "It is being removed.".to_owned(),
@@ -135,10 +137,15 @@ pub(super) fn explain(inventory: &Inventory, name: &str) -> Result<ExitCode, Err
     });
     if claim.is_some_and(|claim| claim.since("Drifted").is_some() && !claim.is_leaving()) {
         let stay = || seaworthy_planner::vacate(&snapshot, &[node]).err().map(|stay| stay.to_string());
-        lines.push(match obstacle(&review.select(Reason::Drifted)).map(|it| it.to_string()).or_else(stay) {
-            Some(why) => format!("It has drifted, but {why}."),
-            None => "It has drifted, and is due to be replaced.".to_owned(),
-        });
+        lines.push(
+            match obstacle(&review.select(Reason::Drifted, &HashSet::new()))
+                .map(|it| it.to_string())
+                .or_else(stay)
+            {
+                Some(why) => format!("It has drifted, but {why}."),
+                None => "It has drifted, and is due to be replaced.".to_owned(),
+            },
+        );
     }
     lines.extend(claim.and_then(|claim| claim.expires_at()).map(|end| format!("It expires at {end:.0}.")));
     print(|out| lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line))))?;
@@ -149,16 +156,28 @@ pub(super) fn explain(inventory: &Inventory, name: &str) -> Result<ExitCode, Err
 fn next_move(inventory: &Inventory, launched: usize) -> Result<(Step, Effect), Vec<Stay>> {
     let (fleet, snapshot) = (inventory.fleet(), inventory.snapshot());
     let (review, mut stays) = (inventory.review(&fleet), BTreeMap::new());
+    let mut buffered = HashSet::new();
     for reason in [Reason::Empty, Reason::Underutilized] {
-        let Selection { candidates, allowed, blocked } = review.select(reason);
-        let Consolidation { best, saving, stays: kept, .. } = consolidate(&snapshot, &candidates, &allowed);
-        if let Some(best) = best {
-            let prices: HashMap<_, _> = review.prices().map(|(node, price)| (&node.name, price)).collect();
-            return Ok(describe(reason, &best, saving, &prices, launched));
-        }
+        let Selection { mut candidates, allowed, blocked } = review.select(reason, &buffered);
         let blocked = blocked.iter().filter(|(_, it)| ![Obstacle::Empty, Obstacle::Unmanaged].contains(it));
         stays.extend(blocked.map(|(node, it)| (&node.name, (it.code(), it.to_string()))));
-        stays.extend(kept.iter().map(|(node, it)| (&node.name, (it.code(), it.to_string()))));
+        // One decision tries only so many nodes.
+        while !candidates.is_empty() {
+            let Consolidation { best, saving, stays: kept, .. } =
+                consolidate(&snapshot, &candidates, &allowed);
+            if let Some(best) = best {
+                let prices: HashMap<_, _> =
+                    review.prices().map(|(node, price)| (&node.name, price)).collect();
+                return Ok(describe(reason, &best, saving, &prices, launched));
+            }
+            let named = |code| {
+                kept.iter().filter(move |(_, it)| it.code() == code).map(|(node, _)| node.name.clone())
+            };
+            let untried: HashSet<_> = named("NotTried").collect();
+            buffered.extend(named("CapacityBuffer"));
+            candidates.retain(|it| untried.contains(&it.node.name));
+            stays.extend(kept.iter().map(|(node, it)| (&node.name, (it.code(), it.to_string()))));
+        }
     }
     Err(stays
         .into_iter()

@@ -6,18 +6,18 @@ use seaworthy::kube::Resource;
 use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy_planner::model::{Node, NodeState};
-use seaworthy_planner::{NewNode, Price, Snapshot, consolidate, vacate};
+use seaworthy_planner::{NewNode, Price, Snapshot, Stay, consolidate, vacate};
 
 use super::Pass;
 use super::activity::fingerprint;
-use super::obstacle::Obstacle;
+use super::moves::places;
 use super::ratchet::Situation;
 use super::review::{Member, PACE, Selection};
 use crate::Cloud;
 use crate::api::{NodeClaim, Reason, later};
 use crate::purchase::Purpose;
 
-/// The most drifted nodes that one pass tries to find places for.
+/// The most drifted nodes that one pass tries to find places for, and that one move replaces.
 const MOST_TRIES: usize = 50;
 
 impl<'a, C: Cloud> Pass<'a, C> {
@@ -32,8 +32,10 @@ impl<'a, C: Cloud> Pass<'a, C> {
 
     async fn replace_expired(&mut self, snapshot: &Snapshot<'a>) -> Result<bool> {
         let review = self.review;
-        let staying =
-            review.members().iter().filter(|it| it.node.state != NodeState::Leaving && it.is_initialized());
+        let staying = review
+            .members()
+            .iter()
+            .filter(|it| it.node.state != NodeState::Leaving && it.is_initialized() && it.is_vouched_for());
         let mut ends: Vec<_> = staying.filter_map(|it| Some((it.claim?.expires_at()?, it))).collect();
         ends.sort_by_key(|(end, _)| *end);
         let mut spent = HashSet::new();
@@ -43,7 +45,9 @@ impl<'a, C: Cloud> Pass<'a, C> {
             }
             if !spent.contains(&member.pool.name) && review.spare(&member.pool.name, Reason::Expired) > 0 {
                 // It goes even if its pods have nowhere to go.
-                let new_nodes = vacate(snapshot, &[member.node]).map(|it| it.new_nodes).unwrap_or_default();
+                let new_nodes = places(snapshot, &[member.node], Reason::Expired)
+                    .map(|it| it.new_nodes)
+                    .unwrap_or_default();
                 return self.begin(Reason::Expired, &[member.node], &new_nodes, "it has expired").await;
             }
             spent.insert(&member.pool.name);
@@ -53,13 +57,30 @@ impl<'a, C: Cloud> Pass<'a, C> {
     }
 
     async fn replace_drifted(&mut self, snapshot: &Snapshot<'a>) -> Result<bool> {
-        let Selection { mut candidates, blocked, .. } = self.select(Reason::Drifted);
+        let Selection { mut candidates, blocked, mut allowed } = self.select(Reason::Drifted);
         candidates.sort_by(|a, b| a.disruption.total_cmp(&b.disruption));
-        let lasting = |it: &Obstacle| matches!(it.code(), "DoNotDisrupt" | "BarePod" | "PodDisruptionBudget");
-        let blocked = blocked.into_iter().filter(|(_, obstacle)| lasting(obstacle));
-        let mut obstacles: Vec<_> = blocked.map(|(node, it)| (node, it.code(), it.to_string())).collect();
-        for candidate in candidates.iter().take(MOST_TRIES) {
-            let Some(member) = self.member(candidate.node) else { continue };
+        let members = candidates.iter().filter_map(|candidate| self.member(candidate.node));
+        let (mut stuck, fresh): (Vec<_>, Vec<_>) =
+            members.partition(|it| self.memory.told.contains_key(&it.node.name));
+
+        let mut fits_budget = |it: &&&Member| {
+            allowed
+                .get_mut(&it.pool.name)
+                .is_some_and(|left| left.checked_sub(1).map(|it| *left = it).is_some())
+        };
+        let batch = fresh.iter().filter(|it| it.source.spec.replicas.is_none()).filter(|it| fits_budget(it));
+        let batch: Vec<_> = batch.take(MOST_TRIES).map(|member| member.node).collect();
+        if let Some(change) = (batch.len() > 1).then(|| vacate(snapshot, &batch).ok()).flatten() {
+            return self.begin(Reason::Drifted, &batch, &change.new_nodes, "it has drifted").await;
+        }
+
+        // Those that could not go before take turns, so that they keep no other from being tried.
+        let turn = self.memory.passes.wrapping_mul(MOST_TRIES) % stuck.len().max(1);
+        stuck.rotate_left(turn);
+        if fresh.len() > MOST_TRIES {
+            self.alarm = Some(self.scene.now);
+        }
+        for member in fresh.into_iter().chain(stuck).take(MOST_TRIES) {
             let places = match member.source.spec.replicas {
                 Some(_) if self.may_surge(member) => Ok(Vec::new()),
                 Some(_) => Err(("NodeLimit", "its pool's limit leaves no room for a replacement".to_owned())),
@@ -71,31 +92,48 @@ impl<'a, C: Cloud> Pass<'a, C> {
                 Ok(new_nodes) => {
                     return self.begin(Reason::Drifted, &[member.node], &new_nodes, "it has drifted").await;
                 }
-                Err((code, why)) => obstacles.push((member.node, code, why)),
+                Err((code, why)) => self.tell(member.node, code, &why),
             }
         }
-        let told = std::mem::take(&mut self.memory.told);
-        for (node, code, why) in obstacles {
-            if let Some(claim) =
-                self.member(node).and_then(|it| it.claim).filter(|_| told.get(&node.name) != Some(&code))
-            {
-                self.cluster.warn_about(
-                    claim.object_ref(&()),
-                    "DisruptionBlocked",
-                    format!("It has drifted, but {why}"),
-                );
-            }
-            self.memory.told.insert(node.name.clone(), code);
+        for (node, obstacle) in blocked
+            .iter()
+            .filter(|(_, it)| matches!(it.code(), "DoNotDisrupt" | "BarePod" | "PodDisruptionBudget"))
+        {
+            self.tell(node, obstacle.code(), &obstacle.to_string());
         }
+        let drifted = self
+            .review
+            .members()
+            .iter()
+            .filter(|it| it.claim.is_some_and(|it| it.since("Drifted").is_some()));
+        let drifted: HashSet<_> = drifted.map(|member| &member.node.name).collect();
+        self.memory.told.retain(|node, _| drifted.contains(node));
         Ok(false)
     }
 
+    /// Says once why a drifted node is not replaced.
+    fn tell(&mut self, node: &Node, code: &'static str, why: &str) {
+        if self.memory.told.insert(node.name.clone(), code) != Some(code)
+            && let Some(claim) = self.member(node).and_then(|it| it.claim)
+        {
+            self.cluster.warn_about(
+                claim.object_ref(&()),
+                "DisruptionBlocked",
+                format!("It has drifted, but {why}"),
+            );
+        }
+    }
+
     async fn shrink(&mut self, reason: Reason, snapshot: &Snapshot<'a>) -> Result<bool> {
-        let Selection { candidates, mut allowed, .. } = self.select(reason);
+        let Selection { mut candidates, mut allowed, .. } = self.select(reason);
+        let (mut tried, mut standings) = (HashSet::new(), BTreeMap::new());
+        if reason == Reason::Underutilized {
+            (tried, standings) = (std::mem::take(&mut self.memory.tried), self.standings());
+            candidates.retain(|it| !tried.contains(&it.node.name));
+        }
         if candidates.is_empty() {
             return Ok(false);
         }
-        let standings = if reason == Reason::Empty { BTreeMap::new() } else { self.standings() };
         for (pool, (situation, price)) in &standings {
             if self.is_consolidating(pool)
                 || self.memory.ratchet.locked(situation, *price).is_some_and(|it| !self.is_past(it))
@@ -104,18 +142,28 @@ impl<'a, C: Cloud> Pass<'a, C> {
             }
         }
         let result = consolidate(snapshot, &candidates, &allowed);
-        let Some(best) = result.best else { return Ok(false) };
+        let Some(best) = result.best else {
+            let named = |wanted: fn(&Stay) -> bool| {
+                result.stays.iter().filter(move |(_, it)| wanted(it)).map(|(it, _)| it.name.clone())
+            };
+            self.buffered = named(|stay| matches!(stay, Stay::Buffer(_))).collect();
+            if reason == Reason::Underutilized && named(|stay| matches!(stay, Stay::Untried)).next().is_some()
+            {
+                tried.extend(named(|stay| !matches!(stay, Stay::Untried)));
+                (self.memory.tried, self.alarm) = (tried, Some(self.scene.now));
+            }
+            return Ok(false);
+        };
         let (why, now) = (format!("that saves {} USD an hour", result.saving), self.scene.now);
         let pools: HashSet<_> =
             best.nodes.iter().filter_map(|node| self.member(node)).map(|it| &*it.pool.name).collect();
-        let purchases = self.till;
-        let acted = self.begin(reason, &best.nodes, &best.new_nodes, &why).await?;
-        if self.till != purchases || best.new_nodes.is_empty() {
-            for (_, (situation, price)) in standings.into_iter().filter(|(pool, _)| pools.contains(pool)) {
+        self.begin(reason, &best.nodes, &best.new_nodes, &why).await?;
+        for (_, (situation, price)) in standings.into_iter().filter(|(pool, _)| pools.contains(pool)) {
+            if !self.memory.outrun {
                 self.memory.ratchet.note(situation, price, now);
             }
         }
-        Ok(acted)
+        Ok(true)
     }
 
     /// Marks `nodes` and launches `new_nodes`. It does neither if a purchase has outdated the scene.
@@ -127,10 +175,7 @@ impl<'a, C: Cloud> Pass<'a, C> {
         why: &str,
     ) -> Result<bool> {
         let (provisioner, cluster, id) = (self.provisioner, self.cluster, self.scene.now);
-        let mut till = provisioner.till.lock().await;
-        if *till != self.till && !new_nodes.is_empty() {
-            return Ok(true);
-        }
+        let Some(mut till) = self.till_for(new_nodes).await else { return Ok(true) };
         let types: Vec<_> = new_nodes.iter().map(|node| node.instance_type.name.as_str()).collect();
         let note = match (nodes.len(), types.join(", ")) {
             (1, types) if types.is_empty() => format!("Its node is to go: {why}"),
@@ -145,13 +190,12 @@ impl<'a, C: Cloud> Pass<'a, C> {
         let (nodes, new) = (nodes.len(), new_nodes.len());
         seaworthy::tracing::info!(%reason, %id, nodes, new, why, "began a move");
         provisioner.purchase(&mut till, new_nodes, Purpose::Move(reason, id), self.scene, cluster).await?;
-        self.till = *till;
         Ok(true)
     }
 
     /// The selection, with an alarm for each obstacle that ends by itself.
     fn select(&mut self, reason: Reason) -> Selection<'a> {
-        let selection = self.review.select(reason);
+        let selection = self.review.select(reason, &self.buffered);
         if let Some(next) = selection.blocked.iter().filter_map(|(_, obstacle)| obstacle.until()).min() {
             self.is_past(next);
         }

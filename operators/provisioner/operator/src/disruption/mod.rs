@@ -17,10 +17,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use seaworthy::jiff::Timestamp;
+use seaworthy::tokio::sync::MutexGuard;
 use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker};
 
+use seaworthy_planner::NewNode;
+
 pub(crate) use forced::interruptions;
-pub(crate) use obstacle::{Obstacle, Pdb, PodBudgets, bareness, protection};
+pub(crate) use obstacle::{
+    Obstacle, Pdb, PodBudgets, bareness, is_evicted, protection, tolerates_disruption,
+};
 pub(crate) use review::{Review, Selection};
 
 use crate::api::NodeClaim;
@@ -61,6 +66,11 @@ struct Memory {
     told: HashMap<String, &'static str>,
     /// The pools that have been told that too many of their nodes are unhealthy.
     unrepaired: HashSet<String>,
+    /// The nodes of a large cluster that consolidation has tried in vain, until it has tried them all.
+    tried: HashSet<String>,
+    passes: usize,
+    /// Whether a purchase outdated the last pass. The next then lets none in.
+    outrun: bool,
 }
 
 /// One look at the cluster. It ends with its first action, since that outdates it.
@@ -72,6 +82,9 @@ struct Pass<'a, C> {
     review: &'a Review<'a>,
     /// As it was before the scene was read.
     till: Till,
+    held: Option<MutexGuard<'a, Till>>,
+    /// The empty nodes that stay for a buffer's room.
+    buffered: HashSet<String>,
     memory: &'a mut Memory,
     /// The next instant at which something changes by itself.
     alarm: Option<Timestamp>,
@@ -87,7 +100,9 @@ impl<C: Cloud> Worker for Disruption<C> {
             self.memory = Memory::default();
             return Ok(Rerun::OnChange);
         }
-        let till = *provisioner.till.lock().await;
+        let held = provisioner.till.lock().await;
+        let (till, held) = (*held, std::mem::take(&mut self.memory.outrun).then_some(held));
+        self.memory.passes = self.memory.passes.wrapping_add(1);
         let (scene, budgets) = (provisioner.scene(cluster).await?, cluster.list::<Pdb>()?);
         let (nodes, budgets) = (scene.nodes(), Vec::from_iter(budgets.iter().map(|it| &**it)));
         let pools = scene.pools.iter().map(|pool| (scene.source(pool).0, pool));
@@ -96,8 +111,18 @@ impl<C: Cloud> Worker for Disruption<C> {
 
         let alarm = review.policies().filter_map(|policy| policy.next_change(scene.now)).min();
         let memory = &mut self.memory;
-        let mut pass =
-            Pass { provisioner, cluster, scene: &scene, nodes: &nodes, review: &review, till, memory, alarm };
+        let mut pass = Pass {
+            provisioner,
+            cluster,
+            scene: &scene,
+            nodes: &nodes,
+            review: &review,
+            till,
+            held,
+            buffered: HashSet::new(),
+            memory,
+            alarm,
+        };
         let acted =
             pass.remove_the_lost().await? || pass.advance_moves().await? || pass.start_a_move().await?;
 
@@ -112,7 +137,18 @@ impl<C: Cloud> Worker for Disruption<C> {
     }
 }
 
-impl<C> Pass<'_, C> {
+impl<'a, C> Pass<'a, C> {
+    /// The right to buy `nodes`, unless a purchase since the scene may have taken their room under a limit.
+    async fn till_for(&mut self, nodes: &[NewNode<'_>]) -> Option<MutexGuard<'a, Till>> {
+        let till = match self.held.take() {
+            Some(held) => held,
+            None => self.provisioner.till.lock().await,
+        };
+        self.memory.outrun =
+            *till != self.till && nodes.iter().any(|node| node.pool.limits.iter().next().is_some());
+        (!self.memory.outrun).then_some(till)
+    }
+
     /// Whether `instant` has come. If not, there is another pass when it does.
     fn is_past(&mut self, instant: Timestamp) -> bool {
         if self.scene.now < instant {

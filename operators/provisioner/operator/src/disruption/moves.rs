@@ -8,11 +8,11 @@ use seaworthy::k8s_openapi::api::core::v1::Pod;
 use seaworthy::kube::Resource;
 use seaworthy::kube::api::{Api, ListParams, Patch};
 use seaworthy::prelude::*;
-use seaworthy_planner::model::NodeState;
-use seaworthy_planner::{Price, vacate};
+use seaworthy_planner::model::{Node, NodeState};
+use seaworthy_planner::{Move, NewNode, Price, Snapshot, Stay, vacate};
 
-use super::Pass;
-use super::review::Member;
+use super::review::{Member, PACE};
+use super::{Obstacle, Pass};
 use crate::api::{DISRUPTED, NodeClaim, Reason, later};
 use crate::purchase::Purpose;
 use crate::{Cloud, scene};
@@ -71,8 +71,10 @@ impl<'a, C: Cloud> Pass<'a, C> {
         if !self.is_past(later(tainted, TAINT_SETTLES)) {
             return Ok(Verdict::Wait);
         }
-        if let Some(why) = self.second_thoughts(reason, members) {
-            return Ok(Verdict::CallOff(why));
+        if let Some(verdict) =
+            self.second_thoughts(reason, members, tainted).filter(|_| reason.is_voluntary())
+        {
+            return Ok(verdict);
         }
         let verdict = match members[0].source.spec.replicas {
             Some(replicas) => self.judge_static(members[0], replicas),
@@ -85,19 +87,35 @@ impl<'a, C: Cloud> Pass<'a, C> {
     }
 
     /// What has come up against the move, apart from a lack of room.
-    fn second_thoughts(&self, reason: Reason, members: &[&Member]) -> Option<String> {
-        let pools: HashSet<_> = members.iter().map(|member| &member.pool.name).collect();
-        let changed = |member: &&Member| match reason {
-            Reason::Empty if !member.is_empty() => Some("a pod has landed on it".to_owned()),
-            _ => member
-                .inapplicable(reason)
-                .or_else(|| self.review.objection(member, reason))
-                .map(|it| it.to_string()),
-        };
-        let overspent = pools.iter().any(|pool| self.review.spare(pool, reason) < 0);
-        let why =
-            members.iter().find_map(changed).or(overspent.then(|| super::Obstacle::PoolBudget.to_string()));
-        why.filter(|_| reason.is_voluntary())
+    ///
+    /// Other drains use budgets up for a while. To call off for that would waste the replacements.
+    fn second_thoughts(
+        &mut self,
+        reason: Reason,
+        members: &[&Member],
+        tainted: Timestamp,
+    ) -> Option<Verdict> {
+        let (review, mut passing) = (self.review, None);
+        for member in members {
+            match member.inapplicable(reason).or_else(|| review.objection(member, reason)) {
+                Some(obstacle @ Obstacle::PodBudget { .. }) => passing = Some(obstacle),
+                Some(obstacle) => return Some(Verdict::CallOff(obstacle.to_string())),
+                None => {}
+            }
+        }
+        for pool in members.iter().map(|member| &member.pool.name).collect::<HashSet<_>>() {
+            let going = members.iter().filter(|member| member.pool.name == *pool).count();
+            match review.commitments(pool, reason, members) {
+                (limit, _) if going > limit => {
+                    return Some(Verdict::CallOff(Obstacle::PoolBudget.to_string()));
+                }
+                (limit, out) if going + out > limit => passing = Some(Obstacle::PoolBudget),
+                _ => {}
+            }
+        }
+        passing.map(|it| {
+            if self.is_past(later(tainted, PACE)) { Verdict::CallOff(it.to_string()) } else { Verdict::Wait }
+        })
     }
 
     /// The replicas task launches the replacement, as the node no longer counts.
@@ -121,11 +139,17 @@ impl<'a, C: Cloud> Pass<'a, C> {
         reason: Reason,
         members: &[&'a Member<'a>],
     ) -> Result<Verdict> {
+        let launched =
+            self.review.members().iter().filter(|it| it.claim.and_then(NodeClaim::launched_by) == Some(id));
+        let launched: Vec<_> = launched.filter(|it| it.node.state != NodeState::Leaving).collect();
+        if launched.iter().any(|member| !member.is_initialized()) {
+            return Ok(Verdict::Wait);
+        }
         let mut nodes = self.nodes.to_vec();
         scene::suspend(&mut nodes, |other| other == id);
         let going = nodes.iter().filter(|(_, claim)| claim.and_then(NodeClaim::removed_by) == Some(id));
         let going: Vec<_> = going.map(|(node, _)| node).collect();
-        let change = match vacate(&self.scene.snapshot(&nodes), &going) {
+        let change = match places(&self.scene.snapshot(&nodes), &going, reason) {
             Ok(change) => change,
             Err(stay) => return Ok(Verdict::CallOff(stay.to_string())),
         };
@@ -133,18 +157,16 @@ impl<'a, C: Cloud> Pass<'a, C> {
             return Ok(if change.is_ready() { Verdict::Complete } else { Verdict::Wait });
         }
         // A launch has failed, a restart came before it, or other pods have taken the room.
-        let launched =
-            self.review.members().iter().filter(|it| it.claim.and_then(NodeClaim::launched_by) == Some(id));
-        let launched = launched.filter(|it| it.node.state != NodeState::Leaving).filter_map(Member::price);
-        let old: Price = members.iter().filter_map(|member| member.price()).sum();
-        let new: Price = launched.chain([change.price()]).sum();
-        if matches!(reason, Reason::Empty | Reason::Underutilized)
-            && (reason == Reason::Empty || new.usd() > old.usd() * 0.95)
-        {
+        let usd =
+            |members: &[&Member]| members.iter().filter_map(|member| member.price()).sum::<Price>().usd();
+        let dearest: Price = change.new_nodes.iter().map(NewNode::highest_price).sum();
+        let pays = usd(&launched) + change.price().usd() <= usd(members) * 0.95
+            && usd(&launched) + dearest.usd() < usd(members)
+            && !change.new_nodes.iter().any(|new| going.iter().any(|old| new.is_like(old)));
+        if reason == Reason::Empty || (reason == Reason::Underutilized && !pays) {
             return Ok(Verdict::CallOff("it no longer saves enough".into()));
         }
-        let mut till = self.provisioner.till.lock().await;
-        if *till == self.till {
+        if let Some(mut till) = self.till_for(&change.new_nodes).await {
             let purpose = Purpose::Move(reason, id);
             self.provisioner
                 .purchase(&mut till, &change.new_nodes, purpose, self.scene, self.cluster)
@@ -184,5 +206,22 @@ impl<'a, C: Cloud> Pass<'a, C> {
         }
         seaworthy::tracing::info!(nodes = members.len(), why, "called a move off");
         Ok(())
+    }
+}
+
+/// Where the pods of `nodes` would go. Nodes that go in any case leave out the pods that have nowhere to go.
+pub(super) fn places<'a>(
+    snapshot: &Snapshot<'a>,
+    nodes: &[&'a Node],
+    reason: Reason,
+) -> Result<Move<'a>, Stay<'a>> {
+    let mut snapshot = snapshot.clone();
+    loop {
+        match vacate(&snapshot, nodes) {
+            Err(Stay::Stranded { pod, .. } | Stay::Buffer(pod)) if !reason.is_voluntary() => {
+                snapshot.pods.retain(|other| other.node != pod.node || other.owner != pod.owner);
+            }
+            outcome => return outcome,
+        }
     }
 }

@@ -6,10 +6,10 @@ use std::fmt;
 use seaworthy::View;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use seaworthy_planner::model::{LabelSelector, Pod};
+use seaworthy_planner::model::{Effect, LabelSelector, Pod, Taint};
 use serde::Deserialize;
 
-use crate::api::{duration, later};
+use crate::api::{DISRUPTED, duration, later};
 
 /// Why a node is no candidate. Pods and budgets are named as `namespace/name`.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +105,20 @@ pub(crate) fn protection(pod: &Pod, now: Timestamp) -> Option<Obstacle> {
     let until = start.zip(duration("", value).ok()).map(|(start, period)| later(start, period));
     (!pod.finished && !pod.terminating && until.is_none_or(|until| now < until))
         .then(|| Obstacle::PodProtected { pod: pod.key(), until })
+}
+
+/// Whether a drain would evict the pod.
+pub(crate) fn is_evicted(pod: &Pod) -> bool {
+    match pod.owner.as_ref().map(|owner| owner.kind.as_str()) {
+        Some("Node") => false,
+        Some("DaemonSet") => !tolerates_disruption(pod),
+        _ => true,
+    }
+}
+
+/// Whether the pod can be scheduled onto a node that is to go.
+pub(crate) fn tolerates_disruption(pod: &Pod) -> bool {
+    pod.tolerates(&Taint::new(DISRUPTED, "", Effect::NoSchedule))
 }
 
 /// Whether the pod would be lost for good.

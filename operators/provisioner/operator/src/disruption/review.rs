@@ -7,8 +7,8 @@ use seaworthy::jiff::Timestamp;
 use seaworthy_planner::model::{Node, NodeState, Pod, Pool};
 use seaworthy_planner::{Candidate, Price, label};
 
-use super::obstacle::{Obstacle, Pdb, PodBudgets, bareness, protection};
-use crate::api::{ConsolidationPolicy, DO_NOT_DISRUPT, Disruption, NodeClaim, NodePool, Reason, later};
+use super::obstacle::{Obstacle, Pdb, PodBudgets, bareness, is_evicted, protection};
+use crate::api::{ConsolidationPolicy, Disruption, NodeClaim, NodePool, Reason, later};
 use crate::fleet::SEATS_KEPT;
 use crate::views::Machine;
 
@@ -86,7 +86,9 @@ impl<'a> Review<'a> {
         Self { pools, members, outsiders, nominated, budgets: PodBudgets::new(budgets.iter().copied()), now }
     }
 
-    pub(crate) fn select(&self, reason: Reason) -> Selection<'a> {
+    /// An empty node goes as such, under the budget for that reason. It counts as underutilized only if it is among
+    /// the `buffered`, which cannot simply go.
+    pub(crate) fn select(&self, reason: Reason, buffered: &HashSet<String>) -> Selection<'a> {
         let allowed =
             self.pools.keys().map(|&pool| (pool.to_owned(), self.spare(pool, reason).max(0) as usize));
         let mut selection = Selection { allowed: allowed.collect(), ..Selection::default() };
@@ -98,8 +100,12 @@ impl<'a> Review<'a> {
         }
         for member in &self.members {
             let spent = || (selection.allowed[&member.pool.name] == 0).then_some(Obstacle::PoolBudget);
-            // An empty node goes as such, under the budget for that reason.
-            let idle = || (reason == Reason::Underutilized && member.is_empty()).then_some(Obstacle::Empty);
+            let idle = || {
+                (reason == Reason::Underutilized
+                    && member.is_empty()
+                    && !buffered.contains(&member.node.name))
+                .then_some(Obstacle::Empty)
+            };
             let obstacle = member.exemption(reason).or_else(idle).or_else(|| self.objection(member, reason));
             if let Some(obstacle) = obstacle.or_else(|| self.unrest(member, reason)).or_else(spent) {
                 selection.blocked.push((member.node, obstacle));
@@ -161,11 +167,25 @@ impl<'a> Review<'a> {
         i64::try_from(limit).unwrap_or(i64::MAX) - own.filter(is_out).count() as i64
     }
 
+    /// A pool's budget, and how much of it the nodes take that are draining or not Ready, apart from `going`.
+    pub(super) fn commitments(&self, pool: &str, reason: Reason, going: &[&Member]) -> (usize, usize) {
+        let own = self.members.iter().filter(|it| it.pool.name == pool && it.is_initialized());
+        let is_out = |it: &&Member| {
+            (it.claim.is_some_and(NodeClaim::is_terminating)
+                || it.machine.is_some_and(|it| it.ready_since.is_none()))
+                && !going.iter().any(|other| std::ptr::eq(*other, *it))
+        };
+        let limit = self
+            .pools
+            .get(pool)
+            .map_or(0, |(it, _)| it.spec.disruption.limit(reason, own.clone().count(), self.now));
+        (limit, own.filter(is_out).count())
+    }
+
     /// What the node or its pods have against its going. A passing objection comes last.
     pub(super) fn objection(&self, member: &Member, reason: Reason) -> Option<Obstacle> {
-        let claim_says =
-            member.claim.and_then(|claim| claim.metadata.annotations.as_ref()?.get(DO_NOT_DISRUPT));
-        if member.machine.is_some_and(|it| it.protected) || claim_says.is_some_and(|it| it == "true") {
+        if member.machine.is_some_and(|it| it.protected) || member.claim.is_some_and(NodeClaim::is_protected)
+        {
             return Some(Obstacle::NodeProtected);
         }
         // The grace period is its owner's word that no pod may keep a drifted node for longer.
@@ -176,7 +196,7 @@ impl<'a> Review<'a> {
         }
         let lasting = member.pods.iter().find_map(|pod| protection(pod, self.now).or_else(|| bareness(pod)));
         lasting.or_else(|| {
-            member.pods.iter().filter(|pod| pod.is_movable()).find_map(|pod| self.budgets.refusal(pod))
+            member.pods.iter().filter(|pod| is_evicted(pod)).find_map(|pod| self.budgets.refusal(pod))
         })
     }
 
@@ -198,6 +218,11 @@ impl Member<'_> {
     pub(super) fn is_initialized(&self) -> bool {
         // A dump may have a Node without its claim, and from a Karpenter that set no such label.
         self.claim.is_none() || self.machine.is_some_and(Machine::is_initialized)
+    }
+
+    /// False for a claim whose instance the cloud does not know, such as another provisioner's.
+    pub(super) fn is_vouched_for(&self) -> bool {
+        self.claim.is_none_or(|claim| claim.since("Ready").is_some())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -226,7 +251,7 @@ impl Member<'_> {
     fn exemption(&self, reason: Reason) -> Option<Obstacle> {
         match self.node.state {
             NodeState::Leaving => Some(Obstacle::Leaving),
-            _ if !self.is_initialized() => Some(Obstacle::NotInitialized),
+            _ if !self.is_initialized() || !self.is_vouched_for() => Some(Obstacle::NotInitialized),
             _ => self.inapplicable(reason),
         }
     }

@@ -11,10 +11,10 @@ use seaworthy_planner::{NewNode, Snapshot, label};
 use serde_json::json;
 
 use crate::api::{FIXED, NodeClaim};
-use crate::disruption::protection;
+use crate::disruption::{bareness, protection};
 use crate::purchase::{self, Purpose};
 use crate::scene::Scene;
-use crate::views::{PoolSpec, Seen, on_node};
+use crate::views::{Machine, PoolSpec, Seen, on_node};
 use crate::{Cloud, Provisioner};
 
 /// The most claims that one pass creates or deletes for a pool. Its own writes bring the next.
@@ -107,13 +107,13 @@ fn lodger(zone: &str) -> Result<Pod> {
 }
 
 /// The claim with the least is the first to go.
-fn worth(claim: &NodeClaim, cluster: &Cluster) -> Result<(bool, bool, bool, usize)> {
+fn worth(claim: &NodeClaim, cluster: &Cluster) -> Result<(bool, bool, usize, bool)> {
     let node = claim.status.as_ref().and_then(|status| status.node_name.as_deref()).unwrap_or_default();
     let (pods, now) = (cluster.find::<Seen<Pod>>(&on_node(node))?, seaworthy::jiff::Timestamp::now());
-    Ok((
-        claim.since("Initialized").is_some(),
-        pods.iter().any(|pod| protection(pod, now).is_some()),
-        claim.since("Drifted").is_none(),
-        pods.iter().filter(|pod| pod.is_movable()).count(),
-    ))
+    let machine = cluster.find::<Machine>(claim.provider_id().unwrap_or_default())?.pop();
+    let is_kept = claim.is_protected()
+        || machine.is_some_and(|machine| machine.protected)
+        || pods.iter().any(|pod| protection(pod, now).or_else(|| bareness(pod)).is_some());
+    let to_move = pods.iter().filter(|pod| pod.is_movable()).count();
+    Ok((claim.since("Initialized").is_some(), is_kept, to_move, claim.since("Drifted").is_none()))
 }

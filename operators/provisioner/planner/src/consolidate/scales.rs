@@ -3,7 +3,7 @@
 use super::{Candidate, Move, Stay};
 use crate::model::Node;
 use crate::solve::Trials;
-use crate::{NewNode, Price, label};
+use crate::{NewNode, Price};
 
 /// The share of its price that a node's going must save.
 const LEAST_PERCENT: u64 = 5;
@@ -53,7 +53,7 @@ impl<'a, 'w> Scales<'a, 'w> {
             let mut like = None;
             for new in &proposal.change.new_nodes {
                 if let Some(at) =
-                    proposal.members.iter().position(|&it| is_like(self.candidates[it].node, new))
+                    proposal.members.iter().position(|&it| new.is_like(self.candidates[it].node))
                 {
                     proposal.members.remove(at);
                     like = Some(new.instance_type);
@@ -92,9 +92,4 @@ impl<'a, 'w> Scales<'a, 'w> {
         let placeholder = change.new_nodes.iter().flat_map(|it| &it.pods).find(|pod| pod.is_placeholder());
         Err(placeholder.map_or(objection, |pod| Stay::Buffer(pod)))
     }
-}
-
-fn is_like(node: &Node, new: &NewNode) -> bool {
-    node.label(label::INSTANCE_TYPE) == Some(&new.instance_type.name)
-        && node.capacity_type() == new.offering.capacity_type
 }

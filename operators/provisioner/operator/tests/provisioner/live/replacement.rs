@@ -7,7 +7,15 @@ use super::*;
 #[tokio::test]
 async fn each_reason_to_go_replaces_a_node() -> Result {
     let rig = Rig::start().await?;
-    tokio::try_join!(drifted(&rig), expired(&rig), interrupted(&rig), fixed(&rig), late_pod(&rig))?;
+    tokio::try_join!(
+        drifted(&rig),
+        expired(&rig),
+        interrupted(&rig),
+        fixed(&rig),
+        late_pod(&rig),
+        rollout(&rig),
+        clinging(&rig)
+    )?;
     let log = rig.logs("seaworthy-system", &rig.own_pod("seaworthy-provisioner").await?).await?;
     assert!(!log.contains("ERROR"), "{log}");
     Ok(())
@@ -140,5 +148,42 @@ async fn late_pod(rig: &Rig) -> Result {
     rig.wait_for(&rig.all::<Node>(), &name, "to lose its taint", |node| !is_tainted(node)).await?;
     assert!(rig.warning(&name, "DisruptionBlocked").await?.contains("default/bare has no controller"));
     assert!(!rig.evicted().await?.iter().any(|pod| pod.starts_with("late") || pod == "bare"));
+    Ok(())
+}
+
+/// Moves that share a PodDisruptionBudget wait for each other, and buy no node twice.
+async fn rollout(rig: &Rig) -> Result {
+    rig.add_pool("rolling", json!({}), json!({"disruption": {"budgets": [{"nodes": "3"}]}})).await?;
+    let workload = deployment("rolling", "rolling", 3, "1", apart_from("rolling", "kubernetes.io/hostname"));
+    rig.apply(&json!([workload, pod_budget("rolling", 1)]).to_string()).await?;
+    let old = rig.ready_claims("rolling", 3).await?;
+    rig.set_class("rolling", json!({"image": "two"})).await?;
+    rig.replaced("rolling", 3, &old).await?;
+    let creates = rig
+        .writes_by(OPERATOR)
+        .await?
+        .into_iter()
+        .filter(|it| it.verb == "create" && it.resource == "nodeclaims");
+    assert_eq!(creates.filter(|it| it.name.starts_with("rolling")).count(), 6);
+    Ok(())
+}
+
+/// A pod that tolerates the taint comes back to its node, and is evicted once more just before the end.
+async fn clinging(rig: &Rig) -> Result {
+    rig.add_pool("clinging", json!({}), json!({"limits": {"nodes": 1}})).await?;
+    let anywhere = json!({"tolerations": [{"key": "karpenter.sh/disrupted", "operator": "Exists"}], "terminationGracePeriodSeconds": 1});
+    let (careful, pods) =
+        (protected(deployment("slow", "clinging", 1, "10m", json!({}))), rig.api::<Pod>("default"));
+    rig.apply(&json!([deployment("clinging", "clinging", 1, "10m", anywhere), careful]).to_string()).await?;
+    let (old, first) = (rig.ready_claims("clinging", 1).await?, rig.running("app=clinging", 1).await?);
+    rig.running("app=slow", 1).await?;
+    // Creation times are in whole seconds.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    rig.claims.delete(&old[0].name_any(), &Default::default()).await?;
+    rig.wait_gone(&pods, first.keys().next().unwrap()).await?;
+    let second = rig.running("app=clinging", 1).await?.into_keys().next().unwrap();
+    rig.delete(&careful.to_string()).await?;
+    rig.replaced("clinging", 1, &old).await?;
+    assert!(rig.evicted().await?.contains(&second));
     Ok(())
 }

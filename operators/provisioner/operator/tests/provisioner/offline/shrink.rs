@@ -78,3 +78,33 @@ fn a_node_that_stays_says_why() {
     );
     assert_eq!(command(&["explain", "node/other"], &[node("big")]).stderr, "error: there is no node other\n");
 }
+
+#[test]
+fn an_empty_node_that_a_buffer_keeps_is_made_smaller() {
+    let template = json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "warm"}, "template": pod("a", None, "1")});
+    let buffer = json!({"apiVersion": "autoscaling.x-k8s.io/v1beta1", "kind": "CapacityBuffer", "metadata": {"name": "warm"},
+        "spec": {"podTemplateRef": {"name": "warm"}, "replicas": 1}});
+    let report = command(&["plan", "--consolidate", "-o", "json"], &[node("idle"), template, buffer]).json();
+    assert_eq!(report["moves"][0]["launch"][0]["instanceType"], "m5.large", "{report:#}");
+    assert_eq!(report["stays"][0]["reason"], "CapacityBuffer");
+}
+
+#[test]
+fn a_daemons_budget_keeps_an_empty_node() {
+    let mut daemon = pod("a", Some("idle"), "100m");
+    daemon["metadata"]["ownerReferences"][0]["kind"] = "DaemonSet".into();
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "tight"}, "spec": {"selector": {}}});
+    let answer = command(&["explain", "node/idle"], &[node("idle"), daemon, budget]).stdout;
+    assert!(answer.contains("It stays (PodDisruptionBudget)"), "{answer}");
+}
+
+#[test]
+fn every_node_of_a_large_cluster_is_tried() {
+    let names: Vec<_> = (0..400).map(|index| format!("n{index}")).collect();
+    let dump: Vec<_> = names.iter().flat_map(|name| [node(name), pod(name, Some(name), "15")]).collect();
+    let report = command(&["plan", "--consolidate", "-o", "json"], &dump).json();
+    assert!(
+        report["complete"] == true
+            && report["stays"].as_array().unwrap().iter().all(|it| it["reason"] != "NotTried")
+    );
+}
