@@ -61,7 +61,7 @@ pub(crate) async fn build<const N: usize>(packages: [&str; N]) -> Result<[PathBu
     Ok(packages.map(|name| built[name].clone()))
 }
 
-fn root() -> PathBuf {
+pub(crate) fn root() -> PathBuf {
     let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
     Path::new(&xtask).parent().unwrap_or(Path::new(".")).to_owned()
 }

@@ -31,6 +31,8 @@ pub(crate) async fn run(ec2: bool) -> Result<()> {
         let status = seaworthy_testkit::detached::run_tethered(command).await?;
         ensure!(status.success(), "the {name} failed: `{line}` ended with {status}");
     }
+    eprintln!("Checking the generated files: cargo xtask codegen --check");
+    crate::codegen(seaworthy_ship::Codegen::check(), ec2).await?;
     eprintln!("All checks passed.");
     Ok(())
 }

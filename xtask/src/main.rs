@@ -4,21 +4,31 @@ mod cargo;
 mod check;
 mod demo;
 mod deploy;
+mod e2e;
+mod helm;
+mod new;
 mod progress;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anstream::{eprintln, println};
 use anyhow::{Result, bail};
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueEnum};
 use seaworthy_testkit::detached;
 use tokio::signal::unix::{SignalKind, signal};
+
+const OVERRIDE: &str = "seaworthy-override";
+const PROVISIONER: &str = "seaworthy-provisioner";
+const EC2_PROVISIONER: &str = "seaworthy-provisioner-ec2";
 
 /// Seaworthy's commands.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
     /// Build both operators, run them on a local cluster, and show a demo. Run it again to update the cluster
+    ///
+    /// With --context, push the images and install on that cluster instead.
+    #[command(mut_arg("context", |context| context.conflicts_with_all(["dir", "nodes", "no_demo"])))]
     Deploy {
         #[command(flatten)]
         folder: Folder,
@@ -28,6 +38,11 @@ enum Command {
         /// Skip the demo
         #[arg(long)]
         no_demo: bool,
+        /// With --context, also install the provisioner, for this cloud
+        #[arg(long, requires = "context", conflicts_with_all = ["package", "binary"])]
+        cloud: Option<Cloud>,
+        #[command(flatten)]
+        real: seaworthy_ship::Deploy,
     },
     /// Stop and remove the local cluster
     Down(Folder),
@@ -37,9 +52,30 @@ enum Command {
         #[arg(long)]
         ec2: bool,
     },
+    Image(seaworthy_ship::Image),
+    /// Write each operator's Helm chart, plain manifests and alert rules to deploy/
+    Codegen {
+        #[command(flatten)]
+        command: seaworthy_ship::Codegen,
+        /// Those of the EC2 provider too, which takes minutes to build
+        #[arg(long)]
+        ec2: bool,
+    },
+    E2e(e2e::E2e),
+    /// Make a standalone operator project, with a resource, a reconciler and a test
+    New(new::Options),
     /// The background process behind `deploy`
     #[command(hide = true)]
-    Supervise { dir: PathBuf },
+    Supervise {
+        dir: PathBuf,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Cloud {
+    Ec2,
+    /// Makes Node objects with no machine behind them
+    Simulated,
 }
 
 #[derive(Args)]
@@ -68,7 +104,12 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Deploy { folder, nodes, no_demo } => {
+        Command::Deploy { cloud, real, .. } if real.has_context() => match cloud {
+            None => real.run(&[OVERRIDE]).await,
+            Some(Cloud::Ec2) => real.run(&[OVERRIDE, EC2_PROVISIONER]).await,
+            Some(Cloud::Simulated) => real.run(&[OVERRIDE, PROVISIONER]).await,
+        },
+        Command::Deploy { folder, nodes, no_demo, .. } => {
             until_interrupted(deploy::run(&folder.path(), nodes.into(), !no_demo)).await
         }
         Command::Down(folder) => {
@@ -78,11 +119,22 @@ async fn run(command: Command) -> Result<()> {
             Ok(())
         }
         Command::Test { ec2 } => check::run(ec2).await,
+        Command::Image(image) => image.run(&[OVERRIDE, PROVISIONER]).await,
+        Command::Codegen { command, ec2 } => codegen(command, ec2).await,
+        Command::E2e(e2e) => until_interrupted(e2e.run()).await,
+        Command::New(options) => new::run(&options),
         Command::Supervise { dir } => {
             // The client logs each refused connection, of which a starting API server causes many.
             tracing_subscriber::fmt().with_ansi(false).with_env_filter("info,kube_client=off").init();
             Ok(detached::supervise(dir).await?)
         }
+    }
+}
+
+async fn codegen(command: seaworthy_ship::Codegen, ec2: bool) -> Result<()> {
+    match ec2 {
+        false => command.run(&cargo::build([OVERRIDE, PROVISIONER]).await?).await,
+        true => command.run(&cargo::build([OVERRIDE, PROVISIONER, EC2_PROVISIONER]).await?).await,
     }
 }
 

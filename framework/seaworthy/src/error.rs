@@ -88,9 +88,13 @@ impl Error {
 
     /// The paths of the fields that the API server found invalid, such as `spec.ports[1].name`.
     pub(crate) fn invalid_fields(&self) -> Vec<&str> {
+        self.causes().into_iter().map(|cause| cause.field.as_str()).collect()
+    }
+
+    pub(crate) fn causes(&self) -> Vec<&kube::core::response::StatusCause> {
         let Self::Request { error, .. } = self else { return Vec::new() };
         let kube::Error::Api(status) = &**error else { return Vec::new() };
-        status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.as_str()).collect()
+        status.details.iter().flat_map(|details| &details.causes).collect()
     }
 
     pub(crate) fn run(step: impl Into<String>, problem: &dyn std::error::Error) -> Self {

@@ -74,8 +74,9 @@ pub use {
 };
 
 pub use self::access::{Access, Scope};
+pub use self::children::Apply;
 pub use self::cluster::{Change, Cluster};
-pub use self::controller::{Context, Controller, Reconciler};
+pub use self::controller::{Context, Controller, Reconciler, Trigger};
 pub use self::daemon::Daemon;
 pub use self::digest::digest;
 pub use self::error::Error;

@@ -19,7 +19,9 @@ pub(crate) struct Metrics {
     pub(crate) writes_avoided: Counter,
     pub(crate) events_dropped: Counter,
     passes: Family<Labels, Counter>,
+    pub(crate) watches_down: Gauge,
     errors: ByOne<Counter>,
+    panics: ByOne<Counter>,
     active: ByOne<Gauge>,
     seconds: Seconds,
     objects: Family<Labels, Gauge>,
@@ -42,6 +44,12 @@ impl Metrics {
             "1 on the replica that leads",
             metrics.leading.clone(),
         );
+        metrics.register(
+            "controller_runtime_reconcile_panics",
+            "Passes that panicked",
+            metrics.panics.clone(),
+        );
+        metrics.register("seaworthy_watches_down", "Watches that are failing", metrics.watches_down.clone());
         metrics.register("seaworthy_objects", "Reconciled objects, by state", metrics.objects.clone());
         metrics.register(
             "seaworthy_writes_avoided",
@@ -97,6 +105,14 @@ pub(crate) struct Underway<'a> {
 }
 
 impl Underway<'_> {
+    pub(crate) fn note<T>(&self, result: &crate::Result<T>) {
+        let panicked = result.as_ref().is_err_and(|stop| stop.reason == crate::stop::PANICKED);
+        self.metrics
+            .panics
+            .get_or_create(&[("controller", self.controller.to_owned())])
+            .inc_by(panicked.into());
+    }
+
     /// Counts it, under the results that controller-runtime's dashboards know.
     pub(crate) fn end(self, result: &str) {
         let (metrics, controller) = (self.metrics, ("controller", self.controller.to_owned()));

@@ -89,3 +89,8 @@ impl<E: std::error::Error + 'static> From<E> for Stop {
 
 /// The reason for an object that the API server finds invalid. It is `Stalled` at once.
 pub(crate) const REFUSED: &str = "Refused";
+
+/// The reason for a resource that gets no pass for now. It is `Suspended`.
+pub(crate) const PAUSED: &str = "Paused";
+
+pub(crate) const PANICKED: &str = "Panicked";

@@ -112,7 +112,9 @@ impl Work for Passes {
             let (hub, name) = (&self.cluster.hub, turn.key.name().to_owned());
             let underway = hub.metrics.begin_pass(&name);
             let pass = (self.pass)(self.cluster.tracked_by(&turn.tracker));
-            let next = match turn.isolate(pass).await.flatten() {
+            let result = turn.isolate(pass).await.flatten();
+            underway.note(&result);
+            let next = match result {
                 Ok(Rerun::OnChange) => Next::Rest(None),
                 Ok(Rerun::Within(delay)) => Next::Rest(Some(delay)),
                 Err(stop) if stop.class == Class::Waiting => Next::Rest(None),

@@ -42,7 +42,7 @@ pub use kube;
 pub use self::{
     admin::{Admin, account::Account, audit::Write, nodes::NodeSpec},
     cluster::{Builder, Cluster},
-    control_plane::binaries::fetch_binaries,
+    control_plane::binaries::{Package, fetch_binaries},
     error::{Error, Result},
     fault::{Fault, Target},
     proxy::{ApiFault, Injected, Proxy, Request, Requests},

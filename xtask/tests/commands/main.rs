@@ -1,6 +1,8 @@
 //! The commands, on a real control plane, with scripts in place of cargo and the operators.
 
+mod new;
 mod project;
+mod ship;
 
 use std::fs;
 

@@ -12,6 +12,9 @@ use crate::Error;
 use crate::children::Stamp;
 use crate::object::{Kind, ObjectKey, View};
 
+/// On a resource: it gets no pass, unless it is being deleted.
+pub(crate) const PAUSE: &str = "seaworthy.dev/paused";
+
 type Erased = dyn Any + Send + Sync;
 type Decoded = Result<(Arc<Erased>, Vec<String>), String>;
 
@@ -21,6 +24,7 @@ pub(crate) struct Entry {
     pub(crate) version: u64,
     pub(crate) generation: i64,
     pub(crate) terminating: bool,
+    pub(crate) paused: bool,
     pub(crate) finalizers: Box<[String]>,
     /// Present on an object that an operator applied as a child.
     pub(crate) stamp: Option<Box<Stamp>>,
@@ -117,6 +121,7 @@ impl Entry {
             version: raw.version(),
             generation: raw.meta.generation.unwrap_or_default(),
             terminating: raw.meta.deletion_timestamp.is_some(),
+            paused: raw.annotation(PAUSE) == Some("true"),
             finalizers: raw.meta.finalizers.clone().unwrap_or_default().into(),
             stamp,
             status: raw.status.as_ref().filter(|_| keep_status).cloned(),
@@ -145,6 +150,11 @@ impl Entry {
     }
 
     /// Whether it is a child of the owner with this UID. An owner reference is enough where the stamp was wiped.
+    /// Whether it could be adopted: it is staying, and is nobody's child.
+    pub(crate) fn is_free(&self) -> bool {
+        !self.controlled && !self.terminating && self.stamp.is_none()
+    }
+
     pub(crate) fn belongs_to(&self, uid: &str) -> bool {
         match &self.stamp {
             Some(stamp) => stamp.owner == uid,

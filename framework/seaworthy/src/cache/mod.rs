@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::DropGuard;
 
-pub(crate) use self::entry::{Entry, Projection, Topic};
+pub(crate) use self::entry::{Entry, PAUSE, Projection, Topic};
 pub(crate) use self::raw::Raw;
 pub(crate) use self::registry::Caches;
 pub(crate) use self::selection::Selection;

@@ -8,12 +8,12 @@ use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::options::Options;
 use super::reclaim::reclaim;
 use super::stamp::Desired;
 use super::{NOT_OURS, Stamp, fields, finalizer};
 use crate::access::Role;
 use crate::cache::{Cache, Entry, Raw, Topic};
-use crate::cluster::encode;
 use crate::object::{Kind, Object, ObjectKey};
 use crate::stop::Class;
 use crate::{Context, Error, Result, Stop, text};
@@ -29,22 +29,6 @@ pub(crate) struct Accepted {
 pub(crate) const NO_VERSION: &str = "1";
 
 impl Context {
-    /// Makes `child` exist as given, and returns it as the cluster has it.
-    ///
-    /// - Its name defaults to the owner's. Its namespace defaults to the owner's, or else the operator's.
-    /// - Every field that it sets is ours, and is forced back when somebody changes it. Other fields are left
-    ///   alone, unless they make ours invalid: to leave `replicas` to an autoscaler, omit it.
-    /// - Nothing is sent when nothing would change.
-    /// - An object of that name that is not ours is never touched: the pass stops, and status names it.
-    /// - With `metadata.resourceVersion` set, a write happens only at that version; else the pass runs again.
-    ///
-    /// The kind must be declared with [`Controller::owns`](crate::Controller::owns). A child that a complete
-    /// pass does not apply is deleted.
-    pub async fn apply<K: Object>(&mut self, child: K) -> Result<K> {
-        let kind = Kind::of::<K>();
-        Ok(Arc::unwrap_or_clone(self.apply_json(&kind, encode(&child)?).await?.view(&kind)?))
-    }
-
     /// Saves a child from being pruned by this pass, and leaves it as it is. It need not exist.
     ///
     /// The key has the same defaults as in [`Context::apply`].
@@ -54,7 +38,12 @@ impl Context {
         self.findings.wanted.insert((kind, key));
     }
 
-    async fn apply_json(&mut self, kind: &Kind, child: Value) -> Result<Arc<Entry>> {
+    pub(super) async fn apply_json(
+        &mut self,
+        kind: &Kind,
+        child: Value,
+        options: Options,
+    ) -> Result<Arc<Entry>> {
         let install = &self.cluster.hub.install;
         let desired = Desired::new(kind, child, &self.owner, &install.name, &install.namespace);
         let cache = self.cache_for(kind, &desired)?;
@@ -63,7 +52,7 @@ impl Context {
             self.add_finalizer(&finalizer(&install.name)).await?;
         }
         if let Some(entry) = self.cluster.read(&cache, &Topic::Object(desired.key.clone())).pop() {
-            return self.update(&cache, &desired, entry).await;
+            return self.update(&cache, &desired, entry, options).await;
         }
 
         // The cache cannot show an object without our label. Where one was in the way last time, look first.
@@ -80,15 +69,27 @@ impl Context {
         }
         let raw = found.ok_or_else(|| changed(kind, &desired.key))?;
         let entry = Arc::new(cache.entry(&raw));
+        if options.adopt && entry.is_free() {
+            // Whoever else wants it may have been first.
+            return Ok(self
+                .send(&cache, &desired, &[("resourceVersion", raw.version().to_string().into())])
+                .await?);
+        }
         self.require_ours(kind, &entry, Some(&raw))?;
         if cache.selection.matches(&raw) && !self.is_current(&cache, &desired, &entry) {
             // The cache was behind. The pass may have made up a password or a key because it saw none.
             return Err(changed(kind, &desired.key));
         }
-        self.update(&cache, &desired, entry).await
+        self.update(&cache, &desired, entry, options).await
     }
 
-    async fn update(&mut self, cache: &Cache, desired: &Desired, entry: Arc<Entry>) -> Result<Arc<Entry>> {
+    async fn update(
+        &mut self,
+        cache: &Cache,
+        desired: &Desired,
+        entry: Arc<Entry>,
+        options: Options,
+    ) -> Result<Arc<Entry>> {
         let kind = &cache.kind;
         self.require_ours(kind, &entry, None)?;
         if entry.terminating {
@@ -113,6 +114,15 @@ impl Context {
         match self.send(cache, desired, &conditions).await {
             Err(error) if error.code() == Some(422) && error.to_string().contains("metadata.uid") => {
                 Err(changed(kind, &desired.key))
+            }
+            Err(error) if options.replace && is_only_immutable(&error) => {
+                self.cluster.hub.delete(kind, &desired.key, &entry.uid).await?;
+                tracing::info!(child = kind.describe(&desired.key), "deleted, to change an immutable field");
+                // Its going runs the pass again.
+                Err(Stop::waiting(
+                    "ChildTerminating",
+                    format_args!("{} is being replaced", kind.describe(&desired.key)),
+                ))
             }
             // This very object was accepted before, so what is invalid now is somebody else's doing.
             Err(error) if error.code() == Some(422) && stamp_of(desired, &entry).is_some() => {
@@ -199,6 +209,14 @@ fn stamp_of<'a>(desired: &Desired, entry: &'a Entry) -> Option<&'a Stamp> {
 
 fn accepted(desired: &Desired, stamp: &Stamp) -> Option<Accepted> {
     Some(Accepted { desired: desired.digest.clone(), fields: text::digest(stamp.fields.as_ref()?.get()) })
+}
+
+/// Whether a new object would be free of all that the API server objects to. It has no code for that, only words.
+fn is_only_immutable(error: &Error) -> bool {
+    const WORDS: [&str; 4] =
+        ["immutable", "may not change", "updates to statefulset spec", "cannot change roleRef"];
+    let causes = error.causes();
+    !causes.is_empty() && causes.iter().all(|cause| WORDS.iter().any(|words| cause.message.contains(words)))
 }
 
 fn changed(kind: &Kind, key: &ObjectKey) -> Stop {

@@ -1,12 +1,14 @@
-//! Owned resources: applied only when they differ, never adopted, and pruned when no longer wanted.
+//! Owned resources: applied only when they differ, never adopted unasked, and pruned when no longer wanted.
 
 mod apply;
 mod fields;
+mod options;
 mod prune;
 mod reclaim;
 mod stamp;
 
 pub(crate) use self::apply::{Accepted, NO_VERSION};
+pub use self::options::Apply;
 pub(crate) use self::stamp::{MANAGED_BY, Stamp};
 use crate::object::{Kind, ObjectKey};
 

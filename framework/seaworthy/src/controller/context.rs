@@ -1,6 +1,6 @@
 //! What a pass is handed, and what it leaves for the framework to report.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -34,6 +34,8 @@ pub struct Context {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) wanted: HashSet<ChildId>,
+    /// The name of each ConfigMap and Secret that was applied, with the digest of its content.
+    pub(crate) configs: BTreeSet<(String, String)>,
     pub(crate) written: Vec<u64>,
     pub(crate) gates: Vec<Reading>,
     /// The workloads of earlier passes' gates that this one did not get to, and whether each serves.

@@ -3,6 +3,7 @@
 mod context;
 mod owner;
 mod pass;
+mod trigger;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use self::context::Context;
 pub(crate) use self::context::{Findings, Memory};
 pub(crate) use self::owner::Owner;
 use self::pass::{Erased, Passes, Settings};
+pub use self::trigger::Trigger;
 use crate::access::{Access, Role, Scope};
 use crate::object::{Kind, Object, View};
 use crate::operator::Part;
@@ -156,6 +158,12 @@ impl Controller {
     /// that under `--cascade=foreground`, since the children keep their owner references as a fallback.
     pub fn ordered_deletion(mut self) -> Self {
         self.settings.ordered_deletion = true;
+        self
+    }
+
+    /// Lets `trigger` run this controller's passes.
+    pub fn triggered_by(mut self, trigger: &Trigger) -> Self {
+        self.settings.triggers.push(trigger.clone());
         self
     }
 

@@ -9,16 +9,16 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::{Context, Findings, Memory, Owner, Reconciler};
+use super::{Context, Findings, Memory, Owner, Reconciler, Trigger};
 use crate::access::Role;
-use crate::cache::{Cache, Entry};
+use crate::cache::{Cache, Entry, PAUSE};
 use crate::children::{self, NOT_OURS};
 use crate::object::{Kind, ObjectKey};
 use crate::operator::Lifecycle;
 use crate::queue::{self, Cause, Limits, Next, Queue, Turn, Work};
 use crate::status::Stored;
-use crate::stop::Class;
-use crate::{Cluster, Error, Result};
+use crate::stop::{Class, PAUSED};
+use crate::{Cluster, Error, Result, Stop};
 
 /// How often a pass looks whether another's object has made way. No watch of ours can see it go.
 const BLOCKED_RETRY: Duration = Duration::from_secs(10);
@@ -31,6 +31,7 @@ pub(super) struct Settings {
     pub(super) reports: bool,
     pub(super) finalizer: Option<String>,
     pub(super) ordered_deletion: bool,
+    pub(super) triggers: Vec<Trigger>,
 }
 
 /// A [`Reconciler`] without its types.
@@ -85,6 +86,7 @@ impl Passes {
             primary.keep_status();
         }
         let queue = Arc::new(Queue::new(limits.resync));
+        settings.triggers.iter().for_each(|trigger| trigger.connect(&queue, &primary));
         let (waker, health) = (queue.clone(), primary.health.subscribe());
         primary.store().listen(move |key, old, new| waker.wake(key, cause(old, new, health.borrow().synced)));
 
@@ -147,6 +149,7 @@ impl Passes {
         } else {
             self.converge(turn, &mut cx).await
         };
+        underway.note(&result);
         let next = self.conclude(&mut cx, result).await;
         turn.written = cx.findings.written;
         underway.end(next.as_result());
@@ -154,6 +157,9 @@ impl Passes {
     }
 
     async fn converge(&self, turn: &mut Turn, cx: &mut Context) -> Result {
+        if cx.owner.entry.paused {
+            return Err(Stop::waiting(PAUSED, format_args!("it has the annotation {PAUSE}")));
+        }
         // No cleanup could ever run for a resource that cannot be decoded.
         if let Some(finalizer) =
             self.settings.finalizer.as_ref().filter(|_| cx.owner.entry.problem().is_none())
@@ -273,7 +279,8 @@ impl Work for Passes {
 fn cause(old: Option<&Entry>, new: Option<&Entry>, synced: bool) -> Cause {
     match (old, new) {
         (Some(old), Some(new))
-            if (&old.uid, old.generation, old.terminating) == (&new.uid, new.generation, new.terminating) =>
+            if (&old.uid, old.generation, old.terminating, old.paused)
+                == (&new.uid, new.generation, new.terminating, new.paused) =>
         {
             Cause::Change(new.version)
         }

@@ -43,6 +43,9 @@ pub(super) fn routes(probes: Probes) -> Router {
                         .get_or_create(&[("name", lease)])
                         .set(probes.hub.term.is_on().into());
                 }
+                let caches = probes.hub.caches.all();
+                let down = caches.iter().filter(|cache| cache.health.borrow().problem.is_some()).count();
+                probes.hub.metrics.watches_down.set(down as i64);
                 let text = probes.hub.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
                 ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
             }),

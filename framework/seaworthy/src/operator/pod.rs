@@ -34,6 +34,8 @@ impl Process {
                 "livenessProbe": probe(health::LIVE, 10, 6),
                 "readinessProbe": probe(if self.deployed { health::READY } else { health::SERVING }, 2, 3),
                 "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
+                // After a crash, the pod's status then has the end of the log.
+                "terminationMessagePolicy": "FallbackToLogsOnError",
                 "securityContext": {
                     "allowPrivilegeEscalation": false,
                     "readOnlyRootFilesystem": true,

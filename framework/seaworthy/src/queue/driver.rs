@@ -123,7 +123,7 @@ impl Turn {
         match tokio::time::timeout(self.timeout, receiver).await {
             Ok(Ok(Ok(value))) => Ok(value),
             Ok(Ok(Err(panic))) => {
-                Err(Stop::retry("Panicked", format_args!("the pass panicked: {}", said(&*panic))))
+                Err(Stop::retry(crate::stop::PANICKED, format_args!("the pass panicked: {}", said(&*panic))))
             }
             Ok(Err(_)) | Err(_) => {
                 self.straggler = Some(thread);

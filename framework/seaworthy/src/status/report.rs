@@ -56,6 +56,7 @@ impl Context {
         let stop = stop?;
         let state = match stop.class {
             Class::Gate => return None,
+            Class::Waiting if stop.reason == crate::stop::PAUSED => State::Suspended,
             Class::Waiting | Class::Stale => State::Progressing,
             Class::Terminal | Class::Blocked => State::Stalled,
             Class::Retry => {

@@ -8,6 +8,7 @@ mod failures;
 mod gates;
 mod history;
 mod hooks;
+mod options;
 mod parts;
 mod placement;
 mod registration;

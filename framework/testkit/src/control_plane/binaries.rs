@@ -23,7 +23,9 @@ const ATTEMPTS: u32 = 3;
 /// Several times the largest package.
 const MAX_BYTES: u64 = 1 << 30;
 
-struct Package {
+/// Programs in a conda-forge package for Linux on x86-64, pinned by its digest.
+#[derive(Debug)]
+pub struct Package {
     file: &'static str,
     sha256: &'static str,
     programs: &'static [&'static str],
@@ -93,15 +95,19 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
             }
         };
     }
-    let advice = format!("set {OVERRIDE} to a folder with etcd, kubectl and the Kubernetes servers");
+    cached(&format!("kubernetes-{version}-etcd-3.4.16"), packages, "etcd, kubectl and the Kubernetes servers")
+        .await
+}
+
+/// The folder `name` of the user's cache, with the programs of `packages` in it.
+async fn cached(name: &str, packages: &[Package], programs: &str) -> Result<PathBuf> {
+    let advice = format!("set {OVERRIDE} to a folder with {programs}");
     if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
-        return Err(Error::Binaries(format!(
-            "the control plane is fetched only for Linux on x86-64: {advice}"
-        )));
+        return Err(Error::Binaries(format!("programs are fetched only for Linux on x86-64: {advice}")));
     }
     let cache = dirs::cache_dir()
         .ok_or_else(|| Error::Binaries(format!("this user has no cache folder: {advice}")))?;
-    let dir = cache.join("seaworthy").join(format!("kubernetes-{version}-etcd-3.4.16"));
+    let dir = cache.join("seaworthy").join(name);
     if packages.iter().all(|package| package.missing_from(&dir).is_none()) {
         return Ok(dir);
     }
@@ -115,7 +121,7 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
     let client = client
         .map_err(|error| Error::Binaries(format!("cannot download ({}): {advice}", with_causes(&error))))?;
     for package in packages.iter().filter(|package| package.missing_from(&dir).is_some()) {
-        let fetched = package.fetch(&client, base.as_str(), &dir).await;
+        let fetched = package.install(&client, base.as_str(), &dir).await;
         fetched.map_err(|error| Error::Binaries(format!("{error}\nTry again, or {advice}")))?;
     }
     Ok(dir)
@@ -145,12 +151,27 @@ async fn lock(path: &Path) -> Result<File> {
 }
 
 impl Package {
+    /// The package of this file name and SHA-256, of which `programs` are wanted.
+    pub const fn new(file: &'static str, sha256: &'static str, programs: &'static [&'static str]) -> Self {
+        Self { file, sha256, programs }
+    }
+
+    /// Returns a folder that holds the programs: `SEAWORTHY_K8S_BIN` if that has them, or else one in the user's
+    /// cache, to which they are fetched on first use.
+    pub async fn fetch(&self) -> Result<PathBuf> {
+        let given = env::var_os(OVERRIDE).and_then(|dir| std::path::absolute(dir).ok());
+        match given.filter(|dir| self.missing_from(dir).is_none()) {
+            Some(dir) => Ok(dir),
+            None => cached(self.file, std::slice::from_ref(self), &self.programs.join(" and ")).await,
+        }
+    }
+
     fn missing_from(&self, dir: &Path) -> Option<&'static str> {
         self.programs.iter().copied().find(|program| !dir.join(program).is_file())
     }
 
     /// A program appears in `dir` whole and verified, or not at all.
-    async fn fetch(&self, client: &Client, base: &str, dir: &Path) -> Result {
+    async fn install(&self, client: &Client, base: &str, dir: &Path) -> Result {
         let partial = dir.join(".partial");
         folder::remove(&partial)?;
         folder::private_dir(&partial)?;
@@ -230,7 +251,8 @@ mod tests {
         });
         let dir = tempfile::tempdir().unwrap();
         let client = tls::http_client().no_proxy().build().unwrap();
-        let error = RELEASES[0].packages[1].fetch(&client, &base, dir.path()).await.unwrap_err().to_string();
+        let error =
+            RELEASES[0].packages[1].install(&client, &base, dir.path()).await.unwrap_err().to_string();
         assert!(error.contains("SHA-256") && error.contains("kubernetes-client"), "{error}");
         assert_eq!(RELEASES[0].packages[1].missing_from(dir.path()), Some("kubectl"));
     }

@@ -39,6 +39,11 @@ fn anything(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Step {
     Apply(Value),
+    /// Each applies a ConfigMap, with an option.
+    Adopt(Value),
+    Replace(Value),
+    /// Applies a Deployment that rolls on its configuration.
+    Roll(Value),
     /// Applies a Deployment, and then gates on it.
     Run(Value, Wait),
     /// Gates on a Deployment that is not a child.
@@ -123,6 +128,11 @@ impl Scripts {
                     cx.gate(&set, Policy::default()).await?;
                 }
             },
+            Step::Adopt(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).adopting().await?),
+            Step::Replace(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).replacing().await?),
+            Step::Roll(server) => {
+                drop(cx.apply::<Deployment>(from_value(server)?).rolling_on_config().await?)
+            }
             Step::Run(deployment, wait) => self.run(from_value(deployment)?, &wait, cx).await?,
             Step::Await(name) => match cx.get::<Deployment>((namespace, &name))? {
                 Some(deployment) => drop(cx.gate(&*deployment, Policy::all()).await?),

@@ -233,7 +233,7 @@ mod tests {
     #[test]
     fn the_digest_never_changes_and_ignores_the_selectors() {
         let stored = spec(json!({})).digest();
-        assert_eq!(stored, "PIN");
+        assert_eq!(stored, "v1-758b8448db9babf8b58ff439214eda4b");
         assert_eq!(
             spec(json!({"amiFamily": "AL2023", "subnetSelectorTerms": [{"id": "subnet-2"}]})).digest(),
             stored

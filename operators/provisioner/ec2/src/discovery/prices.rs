@@ -40,7 +40,7 @@ pub(super) async fn on_demand(aws: &Aws) -> Result<HashMap<String, Price>> {
 pub(super) async fn spot(aws: &Aws) -> Result<HashMap<(String, String), Price>> {
     // A history that starts now has just the price that is in force for each.
     let request = aws.ec2.describe_spot_price_history().start_time(SystemTime::now().into());
-    let request = request.product_descriptions("Linux/UNIX").product_descriptions("Linux/UNIX (Amazon VPC)");
+    let request = request.product_descriptions("Linux/UNIX");
     let history = request.into_paginator().page_size(1000).items().send().try_collect().await;
     let mut history = history.map_err(failed("DescribeSpotPriceHistory"))?;
     history.sort_by_key(|entry| entry.timestamp);

@@ -16,8 +16,7 @@ async fn a_pending_pod_gets_a_tagged_instance_whatever_ec2_answers() -> Result {
         tagged(&rig, &[("kubernetes.io/cluster/test", "owned"), ("karpenter.sh/nodepool", "a")]).await;
     let uid = ("seaworthy.dev/claim-uid", "gone");
     let named = [("kubernetes.io/cluster/test", "owned"), ("seaworthy.dev/cluster", "test"), uid];
-    let neighbour =
-        tagged(&rig, &[&named[..], &[("seaworthy.dev/cluster-uid", "of another cluster")]].concat()).await;
+    let neighbour = tagged(&rig, &[&named[..], &[("seaworthy.dev/cluster-uid", "other")]].concat()).await;
     let identity = cluster.all::<Namespace>().get("kube-system").await?.uid().unwrap();
     tagged(&rig, &[&named[..], &[("seaworthy.dev/cluster-uid", &identity)]].concat()).await;
 
@@ -33,7 +32,8 @@ async fn a_pending_pod_gets_a_tagged_instance_whatever_ec2_answers() -> Result {
     rig.set_class("a", class).await?;
     cluster.apply(include_str!("pool.yaml")).await?;
     let site = Site { claims: cluster.dynamic("karpenter.sh/v1", "NodeClaim", None).await?, rig: &rig };
-    cluster.wait_for_condition(&rig.classes().await?, "a", "Ready", "True").await?;
+    let class = cluster.wait_for_condition(&rig.classes().await?, "a", "Ready", "True").await?;
+    assert_eq!(condition(&class, "Degraded")["message"], "");
 
     a_node_comes_and_goes(&site).await?;
     anothers_claim_is_left_alone(&site).await?;

@@ -196,7 +196,7 @@ mod tests {
         let (a, b) =
             (json!({"key": "a", "effect": "NoSchedule"}), json!({"key": "b", "effect": "NoExecute"}));
         let stored = digest(json!({"taints": [a, b], "expireAfter": "1h"}));
-        assert_eq!(stored, "PIN");
+        assert_eq!(stored, "c633df296f1106b5e9f4051e7acf917a");
         assert_eq!(digest(json!({"taints": [b, a], "expireAfter": "60m0s"})), stored);
         assert_ne!(digest(json!({"taints": [a], "startupTaints": [b], "expireAfter": "1h"})), stored);
     }

@@ -1,0 +1,133 @@
+//! The `deploy` command, for a cluster that exists.
+
+mod cluster;
+mod rollout;
+mod takeover;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+use serde_json::{Value, json};
+
+use self::cluster::Cluster;
+use crate::{
+    Build,
+    image::{Packed, Registry, Repository},
+    manifests::{self, text},
+};
+
+/// The flags that mean nothing without a cluster.
+const DETAILS: [&str; 9] = [
+    "registry",
+    "plain_http",
+    "namespace",
+    "pull_secret",
+    "timeout",
+    "package",
+    "binary",
+    "profile",
+    "target",
+];
+
+/// Build and push the images, install the operators on a cluster, and wait until they run
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "On a real cluster")]
+#[command(group = ArgGroup::new("details").args(DETAILS).multiple(true).requires("context"))]
+pub struct Deploy {
+    /// Install on the cluster of this context of your kubeconfig
+    #[arg(long, value_name = "NAME", requires = "registry")]
+    context: Option<String>,
+    /// Push each image to REPO/NAME, such as registry.example.com/team/NAME, with your Docker or Podman login
+    #[arg(long, value_name = "REPO")]
+    registry: Option<Repository>,
+    /// Reach the registry without TLS
+    #[arg(long)]
+    plain_http: bool,
+    /// The namespace to install in [default: the operator's own choice]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+    /// A Secret in that namespace with which nodes pull the images
+    #[arg(long, value_name = "NAME")]
+    pull_secret: Option<String>,
+    /// How long to wait for each Deployment
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    timeout: u32,
+    #[command(flatten)]
+    build: Build,
+}
+
+impl Deploy {
+    /// Whether `--context` was given, for a command that does something else without it.
+    pub fn has_context(&self) -> bool {
+        self.context.is_some()
+    }
+
+    /// Runs the command. `usual` is as for [`Build::binaries`].
+    pub async fn run(self, usual: &[&str]) -> Result<()> {
+        let (context, repository) =
+            self.context.as_ref().zip(self.registry.clone()).context("give --context and --registry")?;
+        let cluster = Cluster::connect(context).await?;
+        let registry = Registry::new(repository, self.plain_http)?;
+
+        // Whatever can be refused is refused before anything is pushed or applied.
+        let mut installs = Vec::new();
+        for built in self.build.run(usual).await? {
+            let image = Packed::new(&built)?;
+            check_processors(&image, &cluster.architectures().await?)?;
+            let objects = self.objects(&image, &registry.reference(&image, &image.unique_tag())).await?;
+            installs.push((takeover::permitted(&cluster, objects).await?, image));
+        }
+        for (_, image) in &installs {
+            registry.push(image, &image.unique_tag()).await?;
+        }
+        for (objects, image) in &installs {
+            for object in objects {
+                cluster.apply(object).await?;
+            }
+            for deployment in objects.iter().filter(|object| object["kind"] == "Deployment") {
+                rollout::wait(&cluster, deployment, Duration::from_secs(self.timeout.into())).await?;
+            }
+            println!("Installed {}", registry.reference(image, &image.unique_tag()));
+        }
+        Ok(())
+    }
+
+    async fn objects(&self, image: &Packed, reference: &str) -> Result<Vec<Value>> {
+        let binary = match image.native_binary() {
+            Some(binary) => binary,
+            None => Build::for_this_machine()
+                .binaries(&[&image.name])
+                .await?
+                .pop()
+                .context("nothing was built")?,
+        };
+        let mut flags = vec!["--image", reference];
+        flags.extend(self.namespace.iter().flat_map(|namespace| ["--namespace", namespace]));
+        let mut objects = manifests::read(&binary, &flags).await?;
+        if let Some(secrets) = self.pull_secret.as_ref().map(|name| json!([{"name": name}])) {
+            for object in &mut objects {
+                match text(&object["kind"]) {
+                    // The pods that the operator starts get it from here.
+                    "ServiceAccount" => object["imagePullSecrets"] = secrets.clone(),
+                    "Deployment" => object["spec"]["template"]["spec"]["imagePullSecrets"] = secrets.clone(),
+                    _ => {}
+                }
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// A kubelet pulls an image for another processor without complaint, and the pod then crashes.
+fn check_processors(image: &Packed, of_nodes: &[String]) -> Result<()> {
+    let built = image.architectures();
+    let unserved: Vec<_> = of_nodes.iter().filter(|node| !built.contains(&node.as_str())).collect();
+    if !unserved.is_empty() {
+        let problem =
+            format!("{} is built for {built:?}, but some nodes are {unserved:?}: add a --target", image.name);
+        ensure!(unserved.len() < of_nodes.len(), problem);
+        eprintln!("warning: {problem}");
+    }
+    Ok(())
+}
