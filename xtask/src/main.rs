@@ -54,6 +54,7 @@ enum Command {
     },
     Image(seaworthy_ship::Image),
     /// Write each operator's Helm chart, plain manifests and alert rules to deploy/
+    #[group(skip)]
     Codegen {
         #[command(flatten)]
         command: seaworthy_ship::Codegen,

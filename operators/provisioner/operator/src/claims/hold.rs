@@ -136,10 +136,12 @@ pub(super) async fn release(
     cx: &Context,
 ) -> Result {
     let metadata = json!({"labels": {label::INITIALIZED: "true"}, "annotations": {HELD: null}});
-    let node = fleet::of_claim(claim, Some(machine), &[], Timestamp::now());
-    let Some(node) = node.filter(|_| machine.held && machine.cordoned) else {
+    if !machine.held || !machine.cordoned {
         return machine.write(metadata, json!({}), cx).await;
-    };
+    }
+    // The claim says nothing of its node until its launch is on record.
+    let node =
+        fleet::of_claim(claim, Some(machine), &[], Timestamp::now()).unwrap_or_else(|| machine.node.clone());
     let turn = steering.begin(claim, &node, cx).await?;
     // A heartbeat in the meantime is no reason to start again.
     let current = cx.get::<Machine>(&node.name)?;

@@ -150,3 +150,24 @@ async fn a_burst_is_packed_whole_and_no_absent_driver_is_waited_for() -> Result 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_node_that_is_fit_before_its_launch_is_on_record_is_released() -> Result {
+    let rig = Rig::start().await?;
+    let startup = json!([{"key": "example.com/warming", "effect": "NoSchedule"}]);
+    rig.add_pool("a", json!({}), json!({"template": {"spec": {"startupTaints": startup}}})).await?;
+    rig.apply_object(&deployment("web", "a", 1, "1", json!({}))).await?;
+    let name = rig.wait_for_list(&rig.claims, "", "a claim", |claims| claims.len() == 1).await?[0].name_any();
+    rig.wait_for_reason(&rig.claims, &name, "Initialized", "StartupTaintsExist").await?;
+
+    // This is the state that a crash before the first write of the claim's status leaves.
+    rig.freeze_pod("seaworthy-system", &rig.own_pod("seaworthy-provisioner").await?).await?;
+    let forget = Patch::Merge(json!({"status": {"providerID": null, "conditions": null}}));
+    rig.claims.patch_status(&name, &PatchParams::default(), &forget).await?;
+    let cordon =
+        json!({"spec": {"taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}});
+    rig.all::<Node>().patch(&name, &PatchParams::default(), &Patch::Merge(cordon)).await?;
+    rig.kill_operator().await?;
+    assert_eq!(rig.running("app=web", 1).await?.into_values().next().unwrap().name_any(), name);
+    Ok(())
+}

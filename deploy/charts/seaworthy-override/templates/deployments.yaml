@@ -1,0 +1,58 @@
+{{- $values := .Values }}
+{{- range include "seaworthy-override.read" (list $ "files/objects.yaml") | fromJsonArray }}
+{{- if eq .kind "Deployment" }}
+  {{- $isMain := eq .metadata.name "seaworthy-override" }}
+  {{- $selector := .spec.selector }}
+  {{- $pod := .spec.template }}
+  {{- $container := first $pod.spec.containers }}
+
+  {{- $_ := merge $pod.metadata.labels .metadata.labels ($values.podLabels | default dict) }}
+  {{- include "seaworthy-override.extend" (list $pod.metadata (dict "annotations" $values.podAnnotations)) }}
+  {{- $spread := list }}
+  {{- range $values.topologySpreadConstraints }}
+    {{- $spread = append $spread (ternary . (merge (dict "labelSelector" $selector) .) (hasKey . "labelSelector")) }}
+  {{- end }}
+  {{- include "seaworthy-override.extend" (list $pod.spec (dict
+    "affinity" $values.affinity
+    "dnsPolicy" $values.dnsPolicy
+    "imagePullSecrets" $values.imagePullSecrets
+    "nodeSelector" $values.nodeSelector
+    "priorityClassName" $values.priorityClassName
+    "securityContext" $values.podSecurityContext
+    "tolerations" $values.tolerations
+    "topologySpreadConstraints" $spread)) }}
+
+  {{- $env := list }}
+  {{- range $name, $value := dict "RUST_LOG" $values.log.level "SEAWORTHY_LOG_FORMAT" $values.log.format }}
+    {{- if $value }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end }}
+  {{- end }}
+  {{- include "seaworthy-override.extend" (list $container (dict
+    "env" $env
+    "imagePullPolicy" $values.image.pullPolicy
+    "resources" $values.resources
+    "securityContext" $values.securityContext)) }}
+
+  {{- if $isMain }}
+    {{- $_ := set .spec "replicas" $values.replicas }}
+    {{- include "seaworthy-override.extend" (list $pod.spec (dict "volumes" $values.extraVolumes)) }}
+    {{- include "seaworthy-override.extend" (list $container (dict
+      "args" $values.extraArgs
+      "env" $values.extraEnv
+      "envFrom" $values.extraEnvFrom
+      "volumeMounts" $values.extraVolumeMounts)) }}
+  {{- end }}
+---
+{{ toYaml . }}
+
+  {{- if and $isMain $values.podDisruptionBudget.enabled (gt (int $values.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- toYaml .metadata | nindent 2 }}
+spec:
+  maxUnavailable: {{ toJson $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {{- toYaml $selector | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- end }}

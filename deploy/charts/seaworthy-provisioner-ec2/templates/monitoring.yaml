@@ -1,0 +1,32 @@
+{{- $labels := include "seaworthy-provisioner-ec2.labels" . | fromYaml }}
+{{- if .Values.podMonitor.enabled }}
+{{- /* The chart's pods, and those that the operator starts beside them. */}}
+{{- range $suffix, $key := dict "" "app.kubernetes.io/part-of" "-operands" "seaworthy.dev/managed-by" }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: seaworthy-provisioner-ec2{{ $suffix }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- merge dict $.Values.podMonitor.labels $labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{ $key }}: seaworthy-provisioner-ec2
+  podMetricsEndpoints:
+    - port: health
+      interval: {{ quote $.Values.podMonitor.interval }}
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: seaworthy-provisioner-ec2}
+{{- end }}
+{{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: seaworthy-provisioner-ec2
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge dict .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
+spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+{{- end }}
