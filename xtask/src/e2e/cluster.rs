@@ -55,7 +55,7 @@ impl Cluster {
              --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement
              --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key
              --kubelet-preferred-address-types=InternalIP --service-account-issuer=https://kubernetes.default.svc
-             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key"
         ))?;
         eventually("the API server", || run("kubectl get --raw /readyz"))?;
         let common = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500";

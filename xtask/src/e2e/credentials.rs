@@ -23,7 +23,9 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
         fs::write(dir.join("ca.crt"), issuer.pem())?;
-        fs::write(dir.join("accounts.key"), KeyPair::generate()?.serialize_pem())?;
+        let accounts = KeyPair::generate()?;
+        fs::write(dir.join("accounts.key"), accounts.serialize_pem())?;
+        fs::write(dir.join("accounts.pub"), accounts.public_key_pem())?;
         Ok(Self { issuer, dir: dir.to_owned() })
     }
 

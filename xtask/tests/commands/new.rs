@@ -19,8 +19,10 @@ fn the_tutorial_leads_from_a_new_project_to_the_greeter_example() {
     for block in tutorial.split("```rust\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
         assert!(sources.contains(block), "the example lacks:\n{block}");
     }
+    // A new project is formatted to rustfmt's default width.
+    let bare = |text: &str| text.replace(|c: char| c.is_whitespace() || c == ',', "");
     for line in finished.lines() {
-        assert!(made.contains(line) || tutorial.contains(line), "the tutorial lacks: {line}");
+        assert!(bare(&made).contains(&bare(line)) || tutorial.contains(line), "the tutorial lacks: {line}");
     }
 
     for (args, cause) in [
