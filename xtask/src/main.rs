@@ -29,6 +29,7 @@ enum Command {
     ///
     /// With --context, push the images and install on that cluster instead.
     #[command(mut_arg("context", |context| context.conflicts_with_all(["dir", "nodes", "no_demo"])))]
+    #[group(skip)]
     Deploy {
         #[command(flatten)]
         folder: Folder,
@@ -148,4 +149,12 @@ async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()>
         _ = terminate.recv() => {}
     }
     bail!("interrupted")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
 }
