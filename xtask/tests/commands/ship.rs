@@ -63,7 +63,9 @@ async fn the_chart_installs_under_the_restricted_level_and_its_uninstall_leaves_
             .unwrap()
     };
     helm(&["install", NAME, NAME]);
-    cluster.apply(&include_str!("../../src/demo/override.yaml").replace("nodeSelector:", "# nodeSelector:")).await?;
+    cluster
+        .apply(&include_str!("../../src/demo/override.yaml").replace("nodeSelector:", "# nodeSelector:"))
+        .await?;
     let overrides =
         cluster.dynamic("operator.autoscaling.openshift.io/v1", "ClusterResourceOverride", None).await?;
     cluster.wait_for_condition(&overrides, "cluster", "Available", "True").await?;

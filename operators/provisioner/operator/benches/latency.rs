@@ -1,6 +1,6 @@
 //! Measures the waits that the provisioner causes, on the real control plane.
 //!
-//! `cargo bench -p seaworthy-provisioner`
+//! `cargo bench --bench latency`
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,11 @@ const STORM: &str = include_str!("../tests/fixtures/event-storm.yaml");
 
 #[tokio::main]
 async fn main() -> Result {
+    let cluster = Cluster::start().await?;
+    cluster.install(env!("CARGO_BIN_EXE_seaworthy-provisioner")).await?;
+    report("creation to binding, with a buffer", buffered_pods(&cluster).await?);
+    drop(cluster);
+
     let cluster = Cluster::builder().timeout(Duration::from_secs(600)).start().await?;
     cluster.install(env!("CARGO_BIN_EXE_seaworthy-provisioner")).await?;
     let claims = cluster.dynamic("karpenter.sh/v1", "NodeClaim", None).await?;
@@ -28,6 +33,9 @@ async fn main() -> Result {
             &without_buffer.replace("replicas: 2", "replicas: 0").replace("bootDelay: 30s", "bootDelay: 1h"),
         )
         .await?;
+    // A new kind cannot be watched for a moment.
+    cluster.wait_quiet("seaworthy-provisioner", Duration::from_secs(3)).await?;
+    claims.list(&Default::default()).await?;
     report("verdict to NodeClaim", lone_pods(&cluster, &claims, "calm").await?);
 
     let storm_ends = Instant::now() + Duration::from_secs(300);
@@ -47,11 +55,6 @@ async fn main() -> Result {
         "five minutes of those pods: {} events, {writes} writes, the longest of {longest} bytes",
         events.len()
     );
-    drop(cluster);
-
-    let cluster = Cluster::start().await?;
-    cluster.install(env!("CARGO_BIN_EXE_seaworthy-provisioner")).await?;
-    report("creation to binding, with a buffer", buffered_pods(&cluster).await?);
     Ok(())
 }
 
