@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use seaworthy::k8s_openapi::api::core::v1::Pod;
 use seaworthy::k8s_openapi::api::events::v1::Event;
-use seaworthy::kube::api::{Api, DynamicObject, WatchEvent, WatchParams};
+use seaworthy::kube::api::{Api, DynamicObject, ListParams, WatchEvent, WatchParams};
 use seaworthy::kube::{Resource, ResourceExt};
 use seaworthy_testkit::{Cluster, Result};
 use serde_json::{Value, json};
@@ -33,9 +33,7 @@ async fn main() -> Result {
             &without_buffer.replace("replicas: 2", "replicas: 0").replace("bootDelay: 30s", "bootDelay: 1h"),
         )
         .await?;
-    // A new kind cannot be watched for a moment.
     cluster.wait_quiet("seaworthy-provisioner", Duration::from_secs(3)).await?;
-    claims.list(&Default::default()).await?;
     report("verdict to NodeClaim", lone_pods(&cluster, &claims, "calm").await?);
 
     let storm_ends = Instant::now() + Duration::from_secs(300);
@@ -115,7 +113,9 @@ async fn watch_for<K>(
 where
     K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
-    let mut events = api.watch(&WatchParams::default(), "0").await?.boxed();
+    // A watch from "0" is a streaming list, which this etcd cannot serve.
+    let now = api.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
+    let mut events = api.watch(&WatchParams::default(), &now).await?.boxed();
     Ok(async move {
         loop {
             match events.try_next().await?.expect("the watch ended first") {
