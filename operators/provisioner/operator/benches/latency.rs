@@ -1,6 +1,6 @@
 //! Measures the waits that the provisioner causes, on the real control plane.
 //!
-//! `cargo bench --bench latency`
+//! `cargo bench --bench latency`, or `cargo test --bench latency` for a debug build.
 
 use std::time::{Duration, Instant};
 
