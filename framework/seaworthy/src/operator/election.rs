@@ -124,7 +124,7 @@ impl Election {
                     return false;
                 }
                 Ok(Ok(Some(holder))) => format!("{holder} holds it"),
-                Ok(Err(error)) => error.to_string(),
+                Ok(Err(error)) => crate::error::cause(&error),
                 Err(_) => "the API server does not answer".to_owned(),
             };
             if note != last_note {

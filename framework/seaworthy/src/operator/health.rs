@@ -22,6 +22,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) struct Probes {
     pub(super) hub: Arc<Hub>,
     pub(super) parts: Vec<Lifecycle>,
+    /// Those of them that serve. A controller may be waiting for this very pod to convert its objects.
+    pub(super) daemons: Vec<Lifecycle>,
     pub(super) lease: Option<String>,
 }
 
@@ -65,7 +67,8 @@ impl Probes {
                 (None, true) => writeln!(text, "[+] watch of {} ok", cache.describe()),
             };
         }
-        let (ready, verdict) = match &self.parts {
+        let parts = if watches_count || self.daemons.is_empty() { &self.parts } else { &self.daemons };
+        let (ready, verdict) = match parts {
             parts if parts.iter().any(|part| part.token().is_cancelled()) => (false, "stopping"),
             parts if !parts.iter().all(Lifecycle::is_ready) => (false, "starting"),
             _ => (ready, if ready { "ok" } else { "a watch is down" }),

@@ -91,6 +91,7 @@ impl Operator {
         let hub = Arc::new(Hub { install: self.install, pods, client, caches, events, metrics, term });
 
         let (mut parts, mut lives, passes) = (JoinSet::new(), Vec::new(), TaskTracker::new());
+        let mut daemons = Vec::new();
         for part in process.parts {
             let life = Lifecycle::new(stopping.clone());
             let run =
@@ -99,10 +100,12 @@ impl Operator {
                 true => parts.spawn(passes.track_future(run)),
                 false => parts.spawn(run),
             };
+            daemons.extend((!part.leads).then(|| life.clone()));
             lives.push(life);
         }
         hub.caches.start();
-        let server = axum::serve(listener, health::routes(Probes { hub, parts: lives, lease })).into_future();
+        let server =
+            axum::serve(listener, health::routes(Probes { hub, parts: lives, daemons, lease })).into_future();
         tokio::spawn(background.clone().run_until_cancelled_owned(futures::future::join(server, sender)));
         Ok(Running { address, election, parts, passes, stopping, _background: background.drop_guard() })
     }
