@@ -77,15 +77,22 @@ impl Rig {
     async fn running(&self, selector: &str, count: usize) -> Result<BTreeMap<String, Node>> {
         let runs = |pod: &Pod| pod.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Running");
         let what = format!("{count} running pods");
-        let pods = self
-            .wait_for_list(&self.all::<Pod>(), selector, &what, |it| it.len() == count && it.iter().all(runs))
-            .await?;
-        let nodes = self.all::<Node>().list(&Default::default()).await?;
-        let node_of = |pod: &Pod| {
-            let name = &pod.spec.as_ref().unwrap().node_name;
-            (pod.name_any(), nodes.iter().find(|node| node.metadata.name == *name).unwrap().clone())
-        };
-        Ok(pods.iter().map(node_of).collect())
+        // A node can be drained between the two lists.
+        loop {
+            let pods = self
+                .wait_for_list(&self.all::<Pod>(), selector, &what, |it| {
+                    it.len() == count && it.iter().all(runs)
+                })
+                .await?;
+            let nodes = self.all::<Node>().list(&Default::default()).await?;
+            let node_of = |pod: &Pod| {
+                let name = &pod.spec.as_ref()?.node_name;
+                Some((pod.name_any(), nodes.iter().find(|node| node.metadata.name == *name)?.clone()))
+            };
+            if let Some(found) = pods.iter().map(node_of).collect() {
+                return Ok(found);
+            }
+        }
     }
 
     /// Waits until a pool has `count` claims, which are all Ready.

@@ -37,10 +37,17 @@ async fn a_scaled_down_cluster_settles_near_a_fresh_plan_within_every_budget() -
         app["spec"]["replicas"] = (app["spec"]["replicas"].as_u64().unwrap() * 3).div_ceil(10).into();
     }
     rig.apply(&json!(apps).to_string()).await?;
-    // No node is left alone for longer than this, unless a move was called off.
-    patient.wait_quiet(OPERATOR, Duration::from_secs(20)).await?;
+    rig.running("app", replicas(&apps)).await?;
+    let settled = async || {
+        patient.wait_quiet(OPERATOR, Duration::from_secs(20)).await.map_err(|error| error.to_string())?;
+        let report = rig.cli(&["plan", "--consolidate", "-o", "json"]).json();
+        let is_at_rest = |stay: &Value| stay["reason"] != "Leaving";
+        let is_done =
+            report["moves"] == json!([]) && report["stays"].as_array().unwrap().iter().all(is_at_rest);
+        if is_done { Ok(report) } else { Err(format!("{report:#}")) }
+    };
+    let report = patient.wait_until("no move to be left", settled).await?;
     let nodes = rig.running("app", replicas(&apps)).await?;
-    let report = rig.cli(&["plan", "--consolidate", "-o", "json"]).json();
     let fresh = crate::plan(&json!([&apps[..], &[pool("a", changes)]].concat()).to_string()).json();
     let (price, fresh, evicted) =
         (report["price"].as_f64().unwrap(), fresh["price"].as_f64().unwrap(), rig.evicted().await?);
@@ -52,7 +59,7 @@ async fn a_scaled_down_cluster_settles_near_a_fresh_plan_within_every_budget() -
         log.matches("began a move").count(),
         evicted.len(),
     );
-    assert!(price <= fresh * 1.1 && report["moves"] == json!([]), "{report:#}\n{log}");
+    assert!(price <= fresh * 1.1, "{report:#}\n{log}");
     assert!(!evicted.iter().any(|pod| pod.starts_with("careful")));
 
     let (mut going, mut most) = (std::collections::BTreeSet::new(), 0);
