@@ -28,6 +28,8 @@ const WATCH_SECONDS: u32 = 60;
 pub(crate) const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 /// A watch that fails sooner than this after it was accepted does not reset the backoff.
 const STEADY: Duration = Duration::from_secs(5);
+/// The API server answers 429 while it fills its cache of a new kind, so that is no cause for a warning at first.
+const WARM_UP: Duration = Duration::from_secs(10);
 
 /// When the present watch request was accepted.
 type Connected = Arc<Mutex<Option<Instant>>>;
@@ -47,7 +49,7 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
     }
     let cache = Arc::downgrade(cache);
     async move {
-        let mut backoff = Backoff::for_watch();
+        let (mut backoff, began, mut has_warned) = (Backoff::for_watch(), Instant::now(), false);
         let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
         while let Some(event) = events.next().await {
             let error = match (event, cache.upgrade()) {
@@ -61,7 +63,10 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
             let (code, problem) = diagnose(&error);
             if code != Some(410) {
                 health.send_modify(|health| {
-                    if health.problem.replace(problem.clone()).is_none() {
+                    has_warned &= health.problem.replace(problem.clone()).is_some();
+                    if code == Some(429) && began.elapsed() < WARM_UP {
+                        tracing::info!(watch = name, problem, "a watch has to wait; retrying");
+                    } else if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(watch = name, problem, "a watch is down; retrying");
                     }
                 });
