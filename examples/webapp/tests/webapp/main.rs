@@ -119,6 +119,9 @@ async fn an_app_that_is_short_of_nodes_is_served_updated_and_removed() -> Result
 async fn no_crash_and_no_fault_changes_where_an_app_ends() -> Result {
     let (cluster, _) = start(2).await?;
     let sweep = cluster.sweep("webapp").run(async |trial| {
+        // What changes elsewhere, in one trial only, makes no difference.
+        let bystander = json!({"name": "bystander", "namespace": "default"});
+        trial.apply_object(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": bystander})).await?;
         for greeting in ["hello", "goodbye"] {
             let shop = include_str!("../../shop.yaml").replace("hello", greeting);
             trial.apply(&shop).await?;

@@ -87,7 +87,8 @@ impl Trial {
     }
 
     /// [Settles](Self::settle), and returns the objects that have changed in this trial, of each kind that the
-    /// operator writes. It fails if they do not become the same as without faults.
+    /// operator writes. It fails if they do not become the same as without faults. Of other namespaces' objects,
+    /// only those that the operator has written count.
     ///
     /// UIDs, times, loopback addresses, generated names and the trial's name are replaced by placeholders. A
     /// status is included where the operator writes it.
@@ -207,6 +208,18 @@ impl Trial {
         written
     }
 
+    /// In other namespaces, what the operator never wrote can change at any time, as its own Deployment does.
+    fn counts(&self, resource: &str, object: &impl ResourceExt) -> bool {
+        let Some(namespace) = object.namespace().filter(|it| it != self.name()) else { return true };
+        let name = object.name_any();
+        let wrote = |request: &Request| {
+            request.is_write()
+                && (&*request.resource, &request.namespace) == (resource, &namespace)
+                && (request.name.is_empty() || request.name == name)
+        };
+        !namespace.starts_with(PREFIX) && self.proxy.read_log(|log| log.iter().any(wrote))
+    }
+
     async fn objects(&self) -> Result<Value> {
         let mut objects = Vec::new();
         for ((api_version, resource), with_status) in self.written() {
@@ -217,9 +230,7 @@ impl Trial {
             };
             for mut object in listed {
                 let version = object.resource_version().and_then(|version| version.parse().ok());
-                let of_another =
-                    object.namespace().is_some_and(|it| it.starts_with(PREFIX) && it != self.name());
-                if version > Some(self.first_version) && !of_another {
+                if version > Some(self.first_version) && self.counts(&resource, &object) {
                     if !with_status {
                         object.data["status"] = Value::Null;
                     }
