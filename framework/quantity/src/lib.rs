@@ -90,12 +90,6 @@ impl Quantity {
         self.format
     }
 
-    /// The same value in another format.
-    #[must_use]
-    pub const fn with_format(self, format: Format) -> Self {
-        Self::from_nano(self.nano, format)
-    }
-
     /// Whether the value is zero.
     pub const fn is_zero(self) -> bool {
         self.nano == 0

@@ -169,7 +169,7 @@ pub struct Builder {
 impl Default for Builder {
     fn default() -> Self {
         let node_grace_period = Duration::from_secs(50);
-        let settings = Settings { timeout: DEFAULT_TIMEOUT, node_grace_period, api_server_args: Vec::new() };
+        let settings = Settings { timeout: DEFAULT_TIMEOUT, node_grace_period };
         Self { nodes: 1, dir: None, settings }
     }
 }
@@ -198,12 +198,6 @@ impl Builder {
     /// How long a node may be silent before it counts as lost. The default is that of Kubernetes, 50 s.
     pub fn node_grace_period(mut self, period: Duration) -> Self {
         self.settings.node_grace_period = period.max(Duration::from_secs(1));
-        self
-    }
-
-    /// A further argument for kube-apiserver, such as `--feature-gates=...`.
-    pub fn api_server_arg(mut self, arg: impl Into<String>) -> Self {
-        self.settings.api_server_args.push(arg.into());
         self
     }
 

@@ -30,7 +30,6 @@ const ETCD_PEER: &str = "unix://etcd-peer:0";
 pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) node_grace_period: Duration,
-    pub(crate) api_server_args: Vec<String>,
 }
 
 pub(crate) struct ControlPlane {
@@ -160,7 +159,6 @@ impl ControlPlane {
             ]
             .map(String::from),
         );
-        args.extend(self.settings.api_server_args.iter().cloned());
         self.spawn(API_SERVER, &args)?;
         self.wait_for(API_SERVER, "be ready", || async {
             let request =

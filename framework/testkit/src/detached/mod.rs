@@ -29,7 +29,7 @@ use crate::{
 };
 
 const SESSION_LOCK: &str = "session.lock";
-/// The program that the running supervisor was started from, and this session's.
+/// The program that the running supervisor was started from, and the one that may replace it.
 const PROGRAM: &str = SUPERVISOR;
 const NEXT_PROGRAM: &str = "next/supervisor";
 /// Appears, holding the address slot, once the cluster is up.
@@ -44,7 +44,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(20);
 /// One command's exclusive use of a cluster's folder.
 pub struct Session {
     folder: Folder,
-    /// The supervisor, if this session started it and has not yet let it go.
+    /// The supervisor, if this command started it and has not yet let it go.
     started: Option<Child>,
     _lock: File,
 }
