@@ -69,7 +69,7 @@ impl Build {
             build.args(["--package", &project.operator(name)?.name, "--bin", name]);
         }
         if self.profile != DEV || !self.target.is_empty() {
-            self.link_statically(&mut build, &project.workspace_root);
+            self.link_statically(&mut build, &project.target_directory);
         }
         let messages = output(&mut build).await?;
         let executable =
@@ -81,13 +81,14 @@ impl Build {
         Ok(all)
     }
 
-    /// Also keeps this machine's paths out of the binary, so that another machine builds the same bytes.
-    fn link_statically(&self, build: &mut Command, root: &Path) {
+    /// Also keeps this machine's paths out of the binary, so that another machine builds the same bytes. Cargo
+    /// itself names the workspace's own files by relative paths.
+    fn link_statically(&self, build: &mut Command, target_directory: &Path) {
         let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
         let cargo_home = cargo_home.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"));
         let ours = [
             "-Ctarget-feature=+crt-static".to_owned(),
-            format!("--remap-path-prefix={}=.", root.display()),
+            format!("--remap-path-prefix={}=target", target_directory.display()),
             format!("--remap-path-prefix={}=/cargo", cargo_home.display()),
         ];
         // Naming the target keeps the flags from procedural macros, which cannot be static.
