@@ -73,7 +73,8 @@ async fn validate(bucket: &Bucket, review: &mut Review<Bucket>) -> Result<(), De
 fn main() -> reqwest::Result<ExitCode> {
     let controller = Controller::new(Buckets(store::http_client()?))
         .finalizer("examples.seaworthy.dev/bucket")
-        .uses(Access::watch::<Secret>().within(Scope::own_namespace().named(store::LOGIN)));
+        .diffable()
+        .uses(Access::watch::<Secret>().within(Scope::operator_namespace().named(store::LOGIN)));
     let hooks = Hooks::<Bucket>::new().validate(validate).watches::<Bucket>();
     Ok(Operator::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .controller(controller)

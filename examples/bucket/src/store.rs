@@ -32,11 +32,14 @@ pub(crate) fn http_client() -> reqwest::Result<Client> {
 impl<'a> Store<'a> {
     /// The read is tracked, so every pass that logs in runs again when the Secret changes.
     pub(crate) fn log_in(http: &'a Client, cluster: &Cluster) -> Result<Self> {
-        let secret = cluster.get::<Secret>((cluster.namespace(), LOGIN))?;
+        let secret = cluster.get::<Secret>((cluster.operator_namespace(), LOGIN))?;
         let text = |key: &str| {
             let bytes = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get(key));
             bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned()).ok_or_else(|| {
-                Stop::waiting("NoLogin", format!("Secret {}/{LOGIN} must have a {key}", cluster.namespace()))
+                Stop::waiting(
+                    "NoLogin",
+                    format!("Secret {}/{LOGIN} must have a {key}", cluster.operator_namespace()),
+                )
             })
         };
         Ok(Self { http, url: text("url")?, token: text("token")? })

@@ -72,6 +72,15 @@ async fn a_bucket_lives_as_long_as_its_resource_and_anothers_is_left_alone() -> 
     cluster.wait_for_condition(&buckets, "photos", "Ready", "True").await?;
     assert_eq!(store.lock().unwrap()["photos"]["quota"], 20);
 
+    // `diff` reads the store, and stops short of writing to it.
+    let file = cluster.dir().join("larger.json");
+    std::fs::write(&file, bucket("photos", "photos", 30).to_string()).unwrap();
+    let mut diff = tokio::process::Command::new(env!("CARGO_BIN_EXE_bucket"));
+    let diff =
+        diff.args(["diff", "-f"]).arg(file).env("KUBECONFIG", cluster.kubeconfig()).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&diff.stdout).contains("may write outside the cluster"), "{diff:?}");
+    assert_eq!(store.lock().unwrap()["photos"]["quota"], 20);
+
     for (refused, cause) in [
         (bucket("copy", "photos", 1), "spec.name: another Bucket has the name photos"),
         (bucket("photos", "renamed", 20), "it cannot be changed"),

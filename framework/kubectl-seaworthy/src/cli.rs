@@ -162,7 +162,7 @@ impl Gate {
     pub(crate) fn is_open(self, verdict: &Verdict) -> bool {
         match self {
             Self::Current => verdict.is_open(),
-            Self::Serving => verdict.serving(),
+            Self::Serving => verdict.is_serving(),
         }
     }
 }

@@ -83,7 +83,7 @@ impl Serialize for Report<'_> {
         out.serialize_entry("name", identity.name)?;
         out.serialize_entry("state", verdict.state().as_str())?;
         out.serialize_entry("reason", verdict.reason().as_str())?;
-        out.serialize_entry("serving", &verdict.serving())?;
+        out.serialize_entry("serving", &verdict.is_serving())?;
         out.serialize_entry("open", &verdict.is_open())?;
         out.serialize_entry("message", &self.message)?;
         out.serialize_entry("desired", &verdict.desired())?;

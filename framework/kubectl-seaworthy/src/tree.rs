@@ -45,7 +45,7 @@ fn workload(out: &mut impl Write, report: &Report) -> io::Result<()> {
         State::Stalled => BAD,
         State::Progressing | State::Suspended | State::Terminating => WAITING,
     };
-    let serving = if report.verdict.serving() { "serving" } else { "not serving" };
+    let serving = if report.verdict.is_serving() { "serving" } else { "not serving" };
     let identity = report.identity.to_string();
     writeln!(
         out,

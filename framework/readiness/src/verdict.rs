@@ -165,7 +165,7 @@ impl Verdict {
     }
 
     /// The gate for any revision: available pods, old ones included, reach the floor.
-    pub fn serving(&self) -> bool {
+    pub fn is_serving(&self) -> bool {
         self.counts.available_of_any_revision >= self.counts.floor
     }
 

@@ -16,6 +16,7 @@ pub struct Scope {
     pub(crate) namespace: Namespace,
     pub(crate) name: Option<String>,
     pub(crate) labels: Selector,
+    pub(crate) optional: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +34,7 @@ impl Scope {
     }
 
     /// The objects in the operator's own namespace.
-    pub fn own_namespace() -> Self {
+    pub fn operator_namespace() -> Self {
         Self { namespace: Namespace::Own, ..Self::default() }
     }
 
@@ -54,6 +55,15 @@ impl Scope {
         self
     }
 
+    /// Lets the operator run where the kind is not installed, and notice within 10 seconds when it is.
+    ///
+    /// Until then reads find nothing, and [`Context::apply`](crate::Context::apply) waits. To go on without the
+    /// child, ask [`Context::is_installed`](crate::Context::is_installed) first.
+    pub fn if_installed(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+
     /// The one namespace that this scope covers for `kind`, given the operator's own.
     pub(crate) fn namespace_of<'a>(&'a self, kind: &Kind, own: &'a str) -> Option<&'a str> {
         match &self.namespace {
@@ -71,7 +81,7 @@ impl Scope {
 /// # use seaworthy::{Access, Scope};
 /// # use seaworthy::k8s_openapi::api::core::v1::{Node, Pod, Secret};
 /// Access::watch::<Node>().patch().delete();
-/// Access::watch::<Secret>().within(Scope::own_namespace().named("licence"));
+/// Access::watch::<Secret>().within(Scope::operator_namespace().named("licence"));
 /// Access::to::<Pod>().subresource("eviction", "create");
 /// ```
 #[derive(Clone, Debug)]
@@ -95,6 +105,8 @@ pub(crate) enum Role {
     Owned,
     /// The pods and revisions of children: selected by the operator's label.
     Descendant,
+    /// Where children may be whose kinds only a pass knows.
+    Dynamic,
 }
 
 impl Access {
@@ -150,7 +162,7 @@ impl Access {
         Self::to_kind(kind).cached_as(Projection::json())
     }
 
-    fn to_kind(kind: Kind) -> Self {
+    pub(crate) fn to_kind(kind: Kind) -> Self {
         Self { kind, scope: Scope::all(), projection: None, role: Role::Used, verbs: BTreeSet::new() }
     }
 

@@ -48,6 +48,7 @@ mod children;
 mod cluster;
 mod controller;
 mod daemon;
+mod diff;
 mod digest;
 mod disruption;
 mod error;
@@ -74,7 +75,7 @@ pub use {
 };
 
 pub use self::access::{Access, Scope};
-pub use self::children::Apply;
+pub use self::children::{Apply, DynamicChild};
 pub use self::cluster::{Change, Cluster};
 pub use self::controller::{Context, Controller, Reconciler, Trigger};
 pub use self::daemon::Daemon;

@@ -1,5 +1,8 @@
 //! The process's Prometheus metrics.
 
+use std::fs::read_to_string;
+use std::hash::Hash;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,9 +12,15 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::queue::AllMeters;
+use crate::stop::{Class, PANICKED};
+
 type Labels = [(&'static str, String); 2];
 
 type ByOne<M> = Family<[(&'static str, String); 1], M>;
+
+/// By code, host and method.
+pub(crate) type Requests = Family<[(&'static str, String); 3], Counter>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -20,10 +29,15 @@ pub(crate) struct Metrics {
     pub(crate) events_dropped: Counter,
     passes: Family<Labels, Counter>,
     pub(crate) watches_down: Gauge,
+    pub(crate) queues: AllMeters,
+    pub(crate) requests: Requests,
     errors: ByOne<Counter>,
+    terminal_errors: ByOne<Counter>,
+    cpu: Counter<f64, AtomicU64>,
+    memory: Gauge,
     panics: ByOne<Counter>,
     active: ByOne<Gauge>,
-    seconds: Seconds,
+    seconds: Seconds<[(&'static str, String); 1]>,
     objects: Family<Labels, Gauge>,
     registry: Mutex<Registry>,
 }
@@ -61,6 +75,18 @@ impl Metrics {
             "Events that were not sent",
             metrics.events_dropped.clone(),
         );
+        let terminal = metrics.terminal_errors.clone();
+        metrics.register(
+            "controller_runtime_terminal_reconcile_errors",
+            "Passes that failed for good",
+            terminal,
+        );
+        metrics.register("rest_client_requests", "Requests to the API server", metrics.requests.clone());
+        if usage().is_some() {
+            metrics.register("process_cpu_seconds", "User and system time", metrics.cpu.clone());
+            metrics.register("process_resident_memory_bytes", "Resident memory", metrics.memory.clone());
+        }
+        metrics.queues.register(&metrics);
         metrics
     }
 
@@ -83,14 +109,29 @@ impl Metrics {
     }
 
     pub(crate) fn encode(&self) -> Result<String, std::fmt::Error> {
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry.lock()).map(|()| text)
+        let (mut text, registry) = (String::new(), self.registry.lock());
+        self.queues.refresh();
+        if let Some((seconds, bytes)) = usage() {
+            self.cpu.inc_by(seconds - self.cpu.get());
+            self.memory.set(bytes);
+        }
+        prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
     }
 }
 
-struct Seconds(ByOne<Histogram>);
+/// The CPU time and the resident memory of this process, on Linux.
+fn usage() -> Option<(f64, i64)> {
+    let (stat, status) = (read_to_string("/proc/self/stat").ok()?, read_to_string("/proc/self/status").ok()?);
+    // The 14th and 15th fields, in hundredths of a second. The second is a name that may have spaces.
+    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    let ticks: f64 = times.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<_>>()?;
+    let kibibytes: i64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some((ticks / 100.0, kibibytes << 10))
+}
 
-impl Default for Seconds {
+pub(crate) struct Seconds<L>(pub(crate) Family<L, Histogram>);
+
+impl<L: Clone + Hash + Eq> Default for Seconds<L> {
     fn default() -> Self {
         Self(Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 17))))
     }
@@ -106,11 +147,13 @@ pub(crate) struct Underway<'a> {
 
 impl Underway<'_> {
     pub(crate) fn note<T>(&self, result: &crate::Result<T>) {
-        let panicked = result.as_ref().is_err_and(|stop| stop.reason == crate::stop::PANICKED);
+        let (stop, labels) = (result.as_ref().err(), [("controller", self.controller.to_owned())]);
         self.metrics
             .panics
-            .get_or_create(&[("controller", self.controller.to_owned())])
-            .inc_by(panicked.into());
+            .get_or_create(&labels)
+            .inc_by(stop.is_some_and(|it| it.reason == PANICKED).into());
+        let terminal = stop.is_some_and(|stop| stop.class == Class::Terminal);
+        self.metrics.terminal_errors.get_or_create(&labels).inc_by(terminal.into());
     }
 
     /// Counts it, under the results that controller-runtime's dashboards know.

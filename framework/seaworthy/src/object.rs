@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::core::{ApiResource, NamespaceResourceScope};
+use kube::core::{ApiResource, GroupVersionKind, NamespaceResourceScope};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -177,6 +177,13 @@ impl Kind {
             api: Arc::new(ApiResource::erase::<K>(&())),
             namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
         }
+    }
+
+    /// Enough of a kind to write a rule for it, from a name such as `jobs.batch`.
+    pub(crate) fn named(resource: &str) -> Self {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let api = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "", ""), plural);
+        Self { api: Arc::new(api), namespaced: true }
     }
 
     /// Whether both name the same stored objects, whatever the version.

@@ -80,7 +80,7 @@ impl From<Task> for Part {
                     return Ok(());
                 }
                 life.ready();
-                let queue = Arc::new(Queue::new(limits.resync));
+                let queue = Queue::metered(&name, limits, &cluster.hub.metrics);
                 queue.wake(&ObjectKey::from(&name), Cause::Generation);
                 let (first, term) = (cluster.caches().next().cloned(), cluster.hub.term.clone());
                 let outages = async {

@@ -29,7 +29,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-pub use self::{build::Build, codegen::Codegen, deploy::Deploy, image::Image};
+#[doc(hidden)]
+pub use self::build::Build;
+pub use self::{codegen::Codegen, deploy::Deploy, image::Image};
 
 /// Ships this project's operator.
 #[derive(Parser)]

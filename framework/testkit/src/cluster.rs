@@ -115,6 +115,17 @@ impl Cluster {
         self.control_plane.start_api_server(&self.client()).await
     }
 
+    /// Kills etcd. An API server that runs on answers no request that needs it.
+    pub async fn stop_etcd(&self) -> Result {
+        self.control_plane.stop_etcd();
+        Ok(())
+    }
+
+    /// Starts etcd again, with the same data.
+    pub async fn start_etcd(&self) -> Result {
+        self.control_plane.start_etcd().await
+    }
+
     async fn order(&self, namespace: &str, name: &str, order: Order, verb: &str) -> Result {
         let obeyed = self.kubelet.processes().order(namespace, name, order).await;
         let problem = || format!("cannot {verb} pod {namespace}/{name}: it has no running process");

@@ -17,13 +17,14 @@
 //! ```
 //!
 //! [`Cluster`] owns the processes and stages faults. All that goes through the API server is on [`Admin`],
-//! to which it dereferences. [`detached`] runs a cluster that outlives the command that started it.
+//! to which it dereferences.
 //!
 //! A [`Proxy`] stages faults between an operator and the API server, and a [`Sweep`] tries them all on a scenario.
 
 mod admin;
 mod cluster;
 mod control_plane;
+#[doc(hidden)]
 pub mod detached;
 mod error;
 mod fault;
@@ -39,10 +40,12 @@ mod tls;
 pub use k8s_openapi;
 pub use kube;
 
+#[doc(hidden)]
+pub use self::control_plane::binaries::Package;
 pub use self::{
     admin::{Admin, account::Account, audit::Write, nodes::NodeSpec},
     cluster::{Builder, Cluster},
-    control_plane::binaries::{Package, fetch_binaries},
+    control_plane::binaries::fetch_binaries,
     error::{Error, Result},
     fault::{Fault, Target},
     proxy::{ApiFault, Injected, Proxy, Request, Requests},

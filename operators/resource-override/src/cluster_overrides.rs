@@ -10,9 +10,10 @@ use crate::operand::{self, webhook};
 pub(crate) fn controller() -> Controller {
     let controller = Controller::new(ClusterOverrides)
         .rule("self.metadata.name == 'cluster'", "the name must be cluster")
-        .owns_within::<Deployment>(Scope::own_namespace().named(operand::NAME))
-        .owns_within::<PodDisruptionBudget>(Scope::own_namespace().named(operand::NAME))
+        .owns_within::<Deployment>(Scope::operator_namespace().named(operand::NAME))
+        .owns_within::<PodDisruptionBudget>(Scope::operator_namespace().named(operand::NAME))
         .finalizer("seaworthy.dev/unregister-webhook")
+        .diffable()
         .ordered_deletion();
     webhook().owned_by(controller)
 }

@@ -25,7 +25,7 @@ impl Reconciler for NamespaceOverrides {
                 format_args!("waiting to see the namespace {name}"),
             ));
         };
-        let ignored = why_ignored(&namespace, cx.namespace());
+        let ignored = why_ignored(&namespace, cx.operator_namespace());
         let (reason, message) = ignored.clone().unwrap_or(("AsExpected", String::new()));
         cx.set_condition("Ignored", ignored.is_some(), reason, &message);
 

@@ -1,5 +1,6 @@
 //! The example's binary on a real control plane, installed from its own manifests.
 
+mod diff;
 mod replicas;
 
 use std::collections::BTreeMap;

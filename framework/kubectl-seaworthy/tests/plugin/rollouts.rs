@@ -133,7 +133,7 @@ async fn replay(cluster: &Cluster, mut workload: Value, outcome: Outcome) -> Res
         Crashes => {
             let failing =
                 observer.until("failing", |moment| moment.verdict.reason() == Reason::PodFailing).await;
-            assert!(failing.verdict.serving(), "{name}: {failing:#?}");
+            assert!(failing.verdict.is_serving(), "{name}: {failing:#?}");
             wait.finish().await.exits(1).prints("Stalled (PodFailing), serving");
             return Ok(());
         }
@@ -170,9 +170,9 @@ async fn replay(cluster: &Cluster, mut workload: Value, outcome: Outcome) -> Res
         );
         assert!(verdict.is_open() || verdict.state() == State::Progressing, "{name}: {moment:#?}");
         if *whole {
-            assert_eq!(verdict.serving(), old_ready + new_ready > 0, "{name}: {moment:#?}");
+            assert_eq!(verdict.is_serving(), old_ready + new_ready > 0, "{name}: {moment:#?}");
             assert!(
-                verdict.serving() || outcome != Rolls { without_gap: true },
+                verdict.is_serving() || outcome != Rolls { without_gap: true },
                 "{name}: a gap: {moment:#?}"
             );
         }
@@ -185,7 +185,7 @@ async fn blocked(observer: &mut Observer, name: &str, pods: [usize; 4]) -> Strin
     let is_blocked =
         |m: &Moment| m.image == NEW && m.pods == pods && m.verdict.reason() == Reason::RolloutBlocked;
     let verdict = observer.until("blocked", is_blocked).await.verdict;
-    assert!(verdict.serving(), "{name}");
+    assert!(verdict.is_serving(), "{name}");
     for moment in observer.during(Duration::from_secs(3)).await {
         assert!(is_blocked(moment), "{name}: called blocked, and then moved: {moment:#?}");
     }

@@ -18,7 +18,7 @@ fn every_check_of_every_case_holds() {
             let verdict = case.at(time(&check["now"])).with(floor.into()).verdict();
             let found = json!({
                 "now": check["now"], "floor": check["floor"],
-                "state": verdict.state().as_str(), "reason": verdict.reason().as_str(), "serving": verdict.serving(),
+                "state": verdict.state().as_str(), "reason": verdict.reason().as_str(), "serving": verdict.is_serving(),
             });
             assert_eq!(&found, check, "{}", entry["name"]);
         }

@@ -35,13 +35,13 @@ fn job_with_pods_of(name: &str) -> Case {
 #[test]
 fn a_job_opens_the_gate_only_when_it_is_complete() {
     let job = |spec, status| object("batch/v1", "Job", spec, status);
-    assert!(job(json!({}), conditions(&[("Complete", "True")])).is(Ready, Completed).serving());
+    assert!(job(json!({}), conditions(&[("Complete", "True")])).is(Ready, Completed).is_serving());
     job(json!({}), conditions(&[("Failed", "True")])).is(Stalled, JobFailed);
     job(json!({"suspend": true}), json!({})).is(Suspended, Paused);
 
     let running = job_with_pods_of("deploy-antiaffinity-1of2");
     let next_day = running.at(running.now + seconds(86_400));
-    assert!(!next_day.is(Progressing, JobRunning).serving());
+    assert!(!next_day.is(Progressing, JobRunning).is_serving());
     next_day.with(Policy::default().deadline(std::time::Duration::from_secs(3600))).is(Stalled, JobRunning);
 }
 
@@ -72,7 +72,7 @@ fn a_bare_pod_is_its_own_only_replica() {
     first_pod("deploy-init-crashing").is(Stalled, PodFailing);
     first_pod("deploy-being-deleted").is(Terminating, None);
     let mut pod = first_pod("deploy-healthy");
-    assert!(pod.is(Ready, None).serving());
+    assert!(pod.is(Ready, None).is_serving());
     pod.workload["status"]["phase"] = json!("Succeeded");
     pod.is(Ready, Completed);
     pod.workload["status"] = json!({"phase": "Failed", "reason": "Evicted", "message": "Low on memory."});
@@ -138,7 +138,7 @@ fn degraded_passes_up_a_chain_of_operators_unless_the_floor_is_all() {
         {"type": "Degraded", "status": "True", "reason": "Unschedulable", "message": "Pod a has no node."},
     ]}));
     assert_eq!(case.is(Degraded, Unschedulable).message(), "Pod a has no node.");
-    assert!(case.with(Policy::all()).is(Progressing, BelowFloor).serving());
+    assert!(case.with(Policy::all()).is(Progressing, BelowFloor).is_serving());
 }
 
 #[test]

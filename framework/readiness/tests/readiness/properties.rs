@@ -63,7 +63,7 @@ fn the_gate_is_never_open_below_the_floor_or_with_a_shortfall_of_another_cause()
             Floor::Majority => available * 2 > desired,
             _ => available == desired,
         };
-        assert!(enough && available > 0 && verdict.serving());
+        assert!(enough && available > 0 && verdict.is_serving());
         assert_eq!(verdict.state() == State::Ready, available == desired);
         let harmless = [Doing::Ready, Doing::Unschedulable, Doing::Finished, Doing::Terminating];
         assert!(scene.pods.iter().all(|pod| harmless.contains(&pod.doing)));

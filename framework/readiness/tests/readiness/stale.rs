@@ -30,7 +30,7 @@ fn a_new_template_whose_revision_is_not_yet_seen_never_opens_the_gate() {
         let mut case = with_new_template(case);
         let after = case.verdict();
         assert!(!after.is_open(), "{name}");
-        assert_eq!(after.serving(), before.serving(), "{name}");
+        assert_eq!(after.is_serving(), before.is_serving(), "{name}");
 
         case.workload["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = json!("99");
         case.workload["status"]["updatedReplicas"] = json!(before.desired());

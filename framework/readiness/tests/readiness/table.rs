@@ -30,7 +30,7 @@ fn a_percentage_rounds_up_and_all_tolerates_nothing() {
 #[test]
 fn a_floor_above_the_replicas_is_lowered_with_a_warning() {
     let verdict = Case::recorded("deploy-healthy").with(Policy::at_least(3)).is(Ready, None);
-    assert!(verdict.serving());
+    assert!(verdict.is_serving());
     assert_eq!(verdict.warnings(), ["The floor of 3 is more than the desired replicas, so 2 is used."]);
 }
 
@@ -96,7 +96,7 @@ fn a_pod_becomes_available_exactly_after_min_ready_seconds() {
     let mut case = Case::recorded("deploy-minready-waiting");
     let from = time(&condition(case.bound_pod(), "Ready")["lastTransitionTime"]) + seconds(20);
     let waiting = case.at(from - seconds(1)).is(Progressing, PodsNotReady);
-    assert_eq!((waiting.serving(), waiting.next_change()), (false, Some(from)));
+    assert_eq!((waiting.is_serving(), waiting.next_change()), (false, Some(from)));
     case.at(from).is(Degraded, Unschedulable);
 }
 

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Raw;
 use crate::Error;
-use crate::children::Stamp;
+use crate::children::{KINDS, Stamp};
 use crate::object::{Kind, ObjectKey, View};
 
 /// On a resource: it gets no pass, unless it is being deleted.
@@ -26,6 +26,8 @@ pub(crate) struct Entry {
     pub(crate) terminating: bool,
     pub(crate) paused: bool,
     pub(crate) finalizers: Box<[String]>,
+    /// On an owner: the kinds of its children that are not declared.
+    pub(crate) child_kinds: Option<Box<str>>,
     /// Present on an object that an operator applied as a child.
     pub(crate) stamp: Option<Box<Stamp>>,
     /// Kept only for a kind that is reconciled.
@@ -123,6 +125,7 @@ impl Entry {
             terminating: raw.meta.deletion_timestamp.is_some(),
             paused: raw.annotation(PAUSE) == Some("true"),
             finalizers: raw.meta.finalizers.clone().unwrap_or_default().into(),
+            child_kinds: raw.annotation_of(manager, KINDS).map(Into::into),
             stamp,
             status: raw.status.as_ref().filter(|_| keep_status).cloned(),
             filed_under: filed_under.into(),
@@ -149,12 +152,12 @@ impl Entry {
         self.value.as_ref().err().map(|problem| &**problem)
     }
 
-    /// Whether it is a child of the owner with this UID. An owner reference is enough where the stamp was wiped.
     /// Whether it could be adopted: it is staying, and is nobody's child.
     pub(crate) fn is_free(&self) -> bool {
         !self.controlled && !self.terminating && self.stamp.is_none()
     }
 
+    /// Whether it is a child of the owner with this UID. An owner reference is enough where the stamp was wiped.
     pub(crate) fn belongs_to(&self, uid: &str) -> bool {
         match &self.stamp {
             Some(stamp) => stamp.owner == uid,

@@ -10,6 +10,7 @@ mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::DropGuard;
@@ -20,8 +21,11 @@ pub(crate) use self::registry::Caches;
 pub(crate) use self::selection::Selection;
 pub(crate) use self::store::Store;
 pub(crate) use self::tracker::Tracker;
-pub(crate) use self::watch::{Health, SILENCE};
+pub(crate) use self::watch::{Health, INSTALL_POLL, SILENCE};
 use crate::object::Kind;
+
+/// How long a watch may fail before somebody who needs its first list gives up.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The objects of one watch. The watch ends when the last handle is dropped.
 pub(crate) struct Cache {
@@ -53,6 +57,20 @@ impl Cache {
     pub(crate) async fn synced(&self) {
         // The sender lives as long as `self`, so this cannot fail.
         let _ = self.health.subscribe().wait_for(|health| health.synced).await;
+    }
+
+    /// As [`Cache::synced`], but it says why where the list keeps failing.
+    pub(crate) async fn first_list(&self) -> Result<(), String> {
+        while tokio::time::timeout(PATIENCE, self.synced()).await.is_err() {
+            if let Some(problem) = &self.health.borrow().problem {
+                return Err(format!("cannot watch {}: {problem}", self.describe()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        !self.health.borrow().absent
     }
 
     /// How logs and `/readyz` name this watch.

@@ -34,6 +34,14 @@ impl Raw {
         self.meta.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
+    /// The annotation whose key is the name of `operator`, and then `ending`.
+    pub(crate) fn annotation_of(&self, operator: &str, ending: &str) -> Option<&str> {
+        let mut annotations = self.meta.annotations.iter().flatten();
+        annotations
+            .find(|(key, _)| key.strip_prefix(operator) == Some(ending))
+            .map(|(_, value)| value.as_str())
+    }
+
     /// Whether this is a reply that shows an object which the server then removed.
     pub(crate) fn is_removed(&self) -> bool {
         self.meta.deletion_timestamp.is_some()

@@ -13,6 +13,8 @@ pub(crate) struct Selection {
     pub(crate) namespace: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) labels: Selector,
+    /// Whether a kind that is not installed counts as one without objects.
+    pub(crate) optional: bool,
 }
 
 impl Selection {

@@ -191,6 +191,15 @@ impl Store {
         }
     }
 
+    /// Makes `entry` the state of its object, though the cluster does not have it.
+    pub(crate) fn pretend(&mut self, entry: Entry) {
+        self.fill(entry, true);
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.readers.values().flat_map(HashMap::values).for_each(|reader| reader.wake(NOT_OURS));
+    }
+
     fn is_ahead_of(&self, entry: &Entry) -> bool {
         (self.slots.get(&entry.key))
             .is_some_and(|slot| slot.version >= entry.version || slot.deleted.as_ref() == Some(&entry.uid))

@@ -20,7 +20,12 @@ pub(crate) struct Health {
     pub(crate) synced: bool,
     /// Why the watch is down.
     pub(crate) problem: Option<String>,
+    /// Whether the kind is optional, and not installed.
+    pub(crate) absent: bool,
 }
+
+/// How often a kind that is not installed is looked for. To watch definitions would take further permissions.
+pub(crate) const INSTALL_POLL: Duration = Duration::from_secs(10);
 
 /// The server ends each watch after this many seconds, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 60;
@@ -47,7 +52,7 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
     if let Some(name) = &cache.selection.name {
         config = config.fields(&format!("metadata.name={name}"));
     }
-    let cache = Arc::downgrade(cache);
+    let (optional, cache) = (cache.selection.optional, Arc::downgrade(cache));
     async move {
         let (mut backoff, began, mut has_warned) = (Backoff::for_watch(), Instant::now(), false);
         let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
@@ -61,6 +66,12 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
                 (Err(error), Some(_)) => error,
             };
             let (code, problem) = diagnose(&error);
+            if optional && code == Some(404) {
+                cache.upgrade().inspect(|cache| empty(cache));
+                events = watcher::watcher(api.clone(), config.clone()).boxed();
+                tokio::time::sleep(INSTALL_POLL).await;
+                continue;
+            }
             if code != Some(410) {
                 health.send_modify(|health| {
                     has_warned &= health.problem.replace(problem.clone()).is_some();
@@ -102,13 +113,32 @@ fn feed(cache: &Cache, event: Event<Raw>) {
         }
         Event::InitDone => {
             cache.store().end_list();
-            cache.health.send_modify(|health| health.synced = true);
+            set_listed(cache, false);
         }
         Event::Apply(raw) => {
             let entry = entry(&raw);
             cache.store().watched(entry);
         }
         Event::Delete(raw) => cache.store().watched_removal(&ObjectKey::of(&raw), raw.uid(), raw.version()),
+    }
+}
+
+/// The kind is not installed, which is as good as a list of nothing.
+fn empty(cache: &Cache) {
+    cache.store().begin_list();
+    cache.store().end_list();
+    cache.health.send_if_modified(|health| health.problem.take().is_some());
+    set_listed(cache, true);
+}
+
+fn set_listed(cache: &Cache, absent: bool) {
+    let mut was_absent = absent;
+    cache.health.send_modify(|health| {
+        (health.synced, was_absent) = (true, std::mem::replace(&mut health.absent, absent));
+    });
+    if absent != was_absent {
+        tracing::info!(watch = cache.describe(), installed = !absent, "an optional kind came or went");
+        cache.store().wake_all();
     }
 }
 

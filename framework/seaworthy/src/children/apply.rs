@@ -8,6 +8,7 @@ use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::dynamic::not_installed;
 use super::options::Options;
 use super::reclaim::reclaim;
 use super::stamp::Desired;
@@ -34,7 +35,7 @@ impl Context {
     /// The key has the same defaults as in [`Context::apply`].
     pub fn keep<K: Object>(&mut self, key: impl Into<ObjectKey>) {
         let (kind, key) = (Kind::of::<K>(), key.into());
-        let key = self.owner.child_key(&kind, key.namespace(), Some(key.name()), self.namespace());
+        let key = self.owner.child_key(&kind, key.namespace(), Some(key.name()), self.operator_namespace());
         self.findings.wanted.insert((kind, key));
     }
 
@@ -46,7 +47,10 @@ impl Context {
     ) -> Result<Arc<Entry>> {
         let install = &self.cluster.hub.install;
         let desired = Desired::new(kind, child, &self.owner, &install.name, &install.namespace);
-        let cache = self.cache_for(kind, &desired)?;
+        let cache = self.cache_for(kind, &desired, options)?;
+        if !cache.is_installed() {
+            return Err(not_installed(&kind.api.api_version, &kind.api.kind));
+        }
         self.findings.wanted.insert((kind.clone(), desired.key.clone()));
         if !desired.collected || self.owner.ordered_deletion {
             self.add_finalizer(&finalizer(&install.name)).await?;
@@ -188,16 +192,20 @@ impl Context {
         Err(Stop::new(Class::Blocked, NOT_OURS, message))
     }
 
-    fn cache_for(&self, kind: &Kind, desired: &Desired) -> Result<Arc<Cache>, Error> {
+    fn cache_for(&self, kind: &Kind, desired: &Desired, options: Options) -> Result<Arc<Cache>, Error> {
         let labels = BTreeMap::deserialize(&desired.object["metadata"]["labels"]).unwrap_or_default();
         let holds = |cache: &&Arc<Cache>| {
             cache.kind == *kind
                 && cache.selection.covers(&desired.key)
                 && cache.selection.labels.matches(&labels)
         };
-        self.cluster.caches_as(Role::Owned).find(holds).cloned().ok_or_else(|| Error::Undeclared {
+        let (found, remedy) = match options.dynamic {
+            true => (self.findings.dynamic.iter().find(holds), "owns_dynamic(Scope::all(), resources)"),
+            false => (self.cluster.caches_as(Role::Owned).find(holds), "owns::<K>()"),
+        };
+        found.cloned().ok_or_else(|| Error::Undeclared {
             object: kind.describe(&desired.key),
-            remedy: format!("owns::<{}>()", kind.api.kind),
+            remedy: remedy.replace('K', &kind.api.kind),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Owned resources: applied only when they differ, never adopted unasked, and pruned when no longer wanted.
 
 mod apply;
+mod dynamic;
 mod fields;
 mod options;
 mod prune;
@@ -8,8 +9,9 @@ mod reclaim;
 mod stamp;
 
 pub(crate) use self::apply::{Accepted, NO_VERSION};
-pub use self::options::Apply;
-pub(crate) use self::stamp::{MANAGED_BY, Stamp};
+pub(crate) use self::dynamic::KINDS;
+pub use self::options::{Apply, DynamicChild};
+pub(crate) use self::stamp::{APPLIED, MANAGED_BY, Stamp};
 use crate::object::{Kind, ObjectKey};
 
 /// Holds an owner until the children that the garbage collector cannot handle are gone.

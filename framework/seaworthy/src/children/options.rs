@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
+use crate::cache::{Entry, Projection};
 use crate::cluster::encode;
 use crate::object::{Kind, Object};
 use crate::{Context, Result, text};
@@ -26,6 +28,7 @@ pub(super) struct Options {
     pub(super) adopt: bool,
     pub(super) replace: bool,
     roll: bool,
+    pub(super) dynamic: bool,
 }
 
 impl Context {
@@ -87,25 +90,68 @@ impl<'a, K: Object> IntoFuture for Apply<'a, K> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { cx, child, options } = self;
         Box::pin(async move {
-            let (kind, mut child) = (Kind::of::<K>(), encode(&child)?);
-            if let Some(template) =
-                child.pointer_mut("/spec/template").filter(|it| options.roll && it.is_object())
-            {
-                let named = cx.findings.configs.iter().filter(|(name, _)| mentions(&template["spec"], name));
-                // The UID keeps a short Secret from being guessed by its digest.
-                let digest = text::digest(json!([cx.owner.uid(), Vec::from_iter(named)]).to_string());
-                template["metadata"]["annotations"][CONFIG] = digest.into();
-            }
-            let is_config =
-                kind.api.group.is_empty() && ["ConfigMap", "Secret"].contains(&kind.api.kind.as_str());
-            let content =
-                is_config.then(|| crate::digest(&["data", "binaryData", "stringData"].map(|it| &child[it])));
-            let entry = cx.apply_json(&kind, child, options).await?;
-            if let Some(content) = content {
-                cx.findings.configs.insert((entry.key.name().to_owned(), content?));
-            }
+            let kind = Kind::of::<K>();
+            let entry = cx.apply_configured(&kind, encode(&child)?, options).await?;
             Ok(Arc::unwrap_or_clone(entry.view(&kind)?))
         })
+    }
+}
+
+/// A child without a Rust type, in a call of [`Context::apply_dynamic`].
+#[derive(Debug)]
+pub struct DynamicChild(Box<DynamicObject>);
+
+impl<'a> Apply<'a, DynamicChild> {
+    pub(super) fn dynamic(cx: &'a mut Context, child: DynamicObject) -> Self {
+        Self {
+            cx,
+            child: DynamicChild(Box::new(child)),
+            options: Options { dynamic: true, ..Options::default() },
+        }
+    }
+}
+
+impl<'a> IntoFuture for Apply<'a, DynamicChild> {
+    type Output = Result<DynamicObject>;
+    type IntoFuture = BoxFuture<'a, Result<DynamicObject>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { cx, child: DynamicChild(child), options } = self;
+        Box::pin(async move {
+            let kind = cx.admit_kind(&child).await?;
+            let entry = cx.apply_configured(&kind, encode(&child)?, options).await?;
+            let stored = entry.to_json(&Projection::json()).unwrap_or_default();
+            // The items of a list come without their kind.
+            Ok(DynamicObject { types: child.types, ..serde_json::from_value(stored)? })
+        })
+    }
+}
+
+impl Context {
+    /// Applies `child`, and keeps track of the configuration that workloads roll on.
+    async fn apply_configured(
+        &mut self,
+        kind: &Kind,
+        mut child: Value,
+        options: Options,
+    ) -> Result<Arc<Entry>> {
+        if let Some(template) =
+            child.pointer_mut("/spec/template").filter(|it| options.roll && it.is_object())
+        {
+            let named = self.findings.configs.iter().filter(|(name, _)| mentions(&template["spec"], name));
+            // The UID keeps a short Secret from being guessed by its digest.
+            let digest = text::digest(json!([self.owner.uid(), Vec::from_iter(named)]).to_string());
+            template["metadata"]["annotations"][CONFIG] = digest.into();
+        }
+        let is_config =
+            kind.api.group.is_empty() && ["ConfigMap", "Secret"].contains(&kind.api.kind.as_str());
+        let content =
+            is_config.then(|| crate::digest(&["data", "binaryData", "stringData"].map(|it| &child[it])));
+        let entry = self.apply_json(kind, child, options).await?;
+        if let Some(content) = content {
+            self.findings.configs.insert((entry.key.name().to_owned(), content?));
+        }
+        Ok(entry)
     }
 }
 

@@ -10,9 +10,10 @@ use crate::{Context, Result, Stop};
 impl Context {
     /// Deletes the children that this pass did not ask for. Only a complete pass may call it.
     pub(crate) async fn prune(&mut self) -> Result {
-        for cache in self.cluster.caches_as(Role::Owned).rev() {
+        self.open_noted_kinds().await?;
+        for cache in self.child_caches().rev() {
             for child in self.children_in(cache) {
-                if !self.findings.wanted.contains(&(cache.kind.clone(), child.key.clone())) {
+                if !self.wants(&cache.kind, &child.key) {
                     // A newer spec may want it again.
                     self.owner.require_unchanged()?;
                     self.remove(cache, &child).await?;
@@ -20,12 +21,13 @@ impl Context {
             }
         }
         self.memory.lock().accepted.retain(|child, _| self.findings.wanted.contains(child));
-        Ok(())
+        self.forget_unused_kinds().await
     }
 
     /// Deletes every child, in the reverse order of the declarations. Each kind is gone before the next is begun.
     pub(crate) async fn remove_children(&mut self) -> Result {
-        for cache in self.cluster.caches_as(Role::Owned).rev() {
+        self.open_noted_kinds().await?;
+        for cache in self.child_caches().rev() {
             for child in self.children_in(cache) {
                 self.remove(cache, &child).await?;
             }
@@ -55,7 +57,13 @@ impl Context {
         }
     }
 
-    fn children_in(&self, cache: &Arc<Cache>) -> Vec<Arc<Entry>> {
+    fn wants(&self, kind: &Kind, key: &ObjectKey) -> bool {
+        let wanted = &self.findings.wanted;
+        // A cache of another version of the kind shows the same object.
+        wanted.contains(&(kind.clone(), key.clone())) || wanted.iter().any(|it| it.1 == *key && it.0.is(kind))
+    }
+
+    pub(super) fn children_in(&self, cache: &Arc<Cache>) -> Vec<Arc<Entry>> {
         let mut entries = self.cluster.read(cache, &Topic::Owner(self.owner.uid().into()));
         entries.retain(|entry| {
             entry.stamp.as_ref().is_some_and(|stamp| {

@@ -14,7 +14,7 @@ pub(crate) const MANAGED_BY: &str = "seaworthy.dev/managed-by";
 /// The owner's UID. Unlike an owner reference it reaches across namespaces.
 const OWNER: &str = "seaworthy.dev/owner-uid";
 /// A digest of what was last applied. Values cannot be compared, since `1000m` is stored as `1`.
-const APPLIED: &str = "seaworthy.dev/applied";
+pub(crate) const APPLIED: &str = "seaworthy.dev/applied";
 
 /// What a stored child says of itself.
 pub(crate) struct Stamp {

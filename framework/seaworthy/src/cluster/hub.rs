@@ -1,6 +1,7 @@
 //! What the parts of one process share, and the requests that they make. Every reply goes to the caches.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PodSpec;
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -9,8 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Discovery;
 use crate::Error;
 use crate::cache::{Caches, Raw};
+use crate::diff::DryRun;
 use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::object::{Kind, ObjectKey};
@@ -22,9 +25,12 @@ pub(crate) struct Hub {
     pub(crate) pods: HashMap<String, PodSpec>,
     pub(crate) client: kube::Client,
     pub(crate) caches: Caches,
+    pub(crate) discovery: Discovery,
     pub(crate) events: Events,
     pub(crate) metrics: Metrics,
     pub(crate) term: Term,
+    /// Present under the `diff` command, whose client changes nothing.
+    pub(crate) dry_run: Option<Arc<DryRun>>,
 }
 
 impl Hub {

@@ -1,5 +1,6 @@
 //! The handle through which an author's code reads and writes the cluster.
 
+mod discovery;
 mod hub;
 mod read;
 mod write;
@@ -14,6 +15,7 @@ use kube::core::Expression;
 use parking_lot::Mutex;
 use prometheus_client::registry::Metric;
 
+pub(crate) use self::discovery::Discovery;
 pub(crate) use self::hub::{Hub, decode, drop_nulls, encode};
 pub use self::read::Change;
 use crate::Error;
@@ -38,6 +40,8 @@ pub struct Cluster {
 struct Grants {
     /// In the order of their declaration.
     caches: Vec<(Role, Arc<Cache>)>,
+    /// Where children of other kinds may be.
+    dynamic: Option<Selection>,
     /// For each view whose changes are followed, the keys that are yet to be handed out.
     feeds: Mutex<HashMap<TypeId, Feed>>,
 }
@@ -46,7 +50,7 @@ type Feed = Arc<Mutex<BTreeSet<ObjectKey>>>;
 
 impl Cluster {
     /// The namespace in which the operator is installed.
-    pub fn namespace(&self) -> &str {
+    pub fn operator_namespace(&self) -> &str {
         &self.hub.install.namespace
     }
 
@@ -77,8 +81,11 @@ impl Cluster {
     /// Waits until this replica leads. Call it just before a write to a system outside the cluster.
     ///
     /// A pass starts only on the leader, but the term can end in its middle. Requests to the API server then fail by
-    /// themselves.
+    /// themselves. Under the `diff` command the pass ends here, so that nothing outside is changed.
     pub async fn leading(&self) {
+        if let Some(dry_run) = &self.hub.dry_run {
+            dry_run.halt();
+        }
         self.hub.term.on().await;
     }
 
@@ -88,18 +95,26 @@ impl Cluster {
     }
 
     pub(crate) fn open(hub: &Arc<Hub>, declared: &[Access]) -> Self {
-        let open = |access: &Access| {
+        let select = |access: &Access| {
             let mut selection = Selection {
                 namespace: access.scope.namespace_of(&access.kind, &hub.install.namespace).map(str::to_owned),
                 name: access.scope.name.clone(),
                 labels: access.scope.labels.clone(),
+                optional: access.scope.optional,
             };
-            if matches!(access.role, Role::Owned | Role::Descendant) {
+            if matches!(access.role, Role::Owned | Role::Descendant | Role::Dynamic) {
                 selection.labels.extend([Expression::Equal(MANAGED_BY.to_owned(), hub.install.name.clone())]);
             }
-            Some((access.role, hub.caches.open(&access.kind, selection, access.projection?)))
+            selection
         };
-        let grants = Grants { caches: declared.iter().filter_map(open).collect(), feeds: Mutex::default() };
+        let open = |access: &Access| {
+            Some((access.role, hub.caches.open(&access.kind, select(access), access.projection?)))
+        };
+        let grants = Grants {
+            caches: declared.iter().filter_map(open).collect(),
+            dynamic: declared.iter().find(|access| access.role == Role::Dynamic).map(select),
+            feeds: Mutex::default(),
+        };
         Self { hub: hub.clone(), tracker: None, grants: Arc::new(grants) }
     }
 
@@ -113,6 +128,10 @@ impl Cluster {
 
     pub(crate) fn caches_as(&self, role: Role) -> impl DoubleEndedIterator<Item = &Arc<Cache>> {
         self.grants.caches.iter().filter(move |(declared, _)| *declared == role).map(|(_, cache)| cache)
+    }
+
+    pub(crate) fn dynamic_selection(&self) -> Option<&Selection> {
+        self.grants.dynamic.as_ref()
     }
 
     pub(crate) async fn synced(&self) {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::Owner;
+use crate::cache::Cache;
 use crate::children::{Accepted, ChildId};
 use crate::cluster::encode;
 use crate::gate::{Reading, Record};
@@ -37,6 +38,8 @@ pub(crate) struct Findings {
     /// The name of each ConfigMap and Secret that was applied, with the digest of its content.
     pub(crate) configs: BTreeSet<(String, String)>,
     pub(crate) written: Vec<u64>,
+    /// The caches that were opened for dynamic children.
+    pub(crate) dynamic: Vec<Arc<Cache>>,
     pub(crate) gates: Vec<Reading>,
     /// The workloads of earlier passes' gates that this one did not get to, and whether each serves.
     pub(crate) unread_gates: Vec<(String, bool)>,

@@ -3,6 +3,7 @@
 mod context;
 mod owner;
 mod pass;
+mod rehearsal;
 mod trigger;
 
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use kube::CustomResourceExt;
 pub use self::context::Context;
 pub(crate) use self::context::{Findings, Memory};
 pub(crate) use self::owner::Owner;
-use self::pass::{Erased, Passes, Settings};
+use self::pass::{Erased, Settings};
+pub(crate) use self::pass::{Logic, Passes};
 pub use self::trigger::Trigger;
 use crate::access::{Access, Role, Scope};
 use crate::object::{Kind, Object, View};
@@ -125,6 +127,20 @@ impl Controller {
         self
     }
 
+    /// Declares children whose kinds are known only at run time, for [`Context::apply_dynamic`].
+    ///
+    /// `resources` are those that the generated role permits, as kubectl names them: `configmaps`,
+    /// `podmonitors.monitoring.coreos.com`. An administrator can bind further roles. Whoever decides what
+    /// such a child is can make any object that the operator may. Call it once.
+    pub fn owns_dynamic<'a>(mut self, scope: Scope, resources: impl IntoIterator<Item = &'a str>) -> Self {
+        let access = |resource| Access::to_kind(Kind::named(resource)).within(scope.clone().if_installed());
+        self.declared.push(access("").role(Role::Dynamic));
+        let permit = |resource| access(resource).get().verb("list").verb("watch").create().patch().delete();
+        self.declared.extend(resources.into_iter().map(permit));
+        self.primary = self.primary.patch().subresource("finalizers", "update");
+        self
+    }
+
     /// Declares a kind that is only read: short for `uses(Access::watch::<V>())`.
     pub fn watches<V: View>(self) -> Self {
         self.uses(Access::watch::<V>())
@@ -161,6 +177,13 @@ impl Controller {
         self
     }
 
+    /// Lets the `diff` command run this controller though it has a [`finalizer`](Self::finalizer), which suggests
+    /// that it changes something outside the cluster. Each such change must follow [`leading`](crate::Cluster::leading).
+    pub fn diffable(mut self) -> Self {
+        self.settings.diffable = true;
+        self
+    }
+
     /// Lets `trigger` run this controller's passes.
     pub fn triggered_by(mut self, trigger: &Trigger) -> Self {
         self.settings.triggers.push(trigger.clone());
@@ -190,8 +213,10 @@ impl From<Controller> for Part {
     fn from(controller: Controller) -> Self {
         let Controller { reconciler, primary, mut declared, crd, settings, limits } = controller;
         declared.insert(0, primary);
-        Part::new(declared, move |cluster, life| Passes::prepare(reconciler, settings, limits, cluster, life))
+        let logic = Logic { reconciler, settings, limits };
+        let running = logic.clone();
+        Part::new(declared, move |cluster, life| Passes::prepare(running, cluster, life))
             .only_on_the_leader()
-            .defining(crd)
+            .controlling(crd, logic)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::Patch;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cache::{Cache, Entry};
 use crate::cluster::Hub;
@@ -94,7 +94,8 @@ impl Owner {
 
     /// Brings the cache up to date with the API server.
     pub(crate) async fn refresh(&self, hub: &Hub) -> Result {
-        if hub.fetch(self.kind(), self.key()).await?.is_none() {
+        // `diff` can be given a resource that does not exist.
+        if hub.dry_run.is_none() && hub.fetch(self.kind(), self.key()).await?.is_none() {
             hub.caches.removed(self.kind(), self.key(), self.uid());
         }
         Ok(())
@@ -121,10 +122,17 @@ impl Context {
     }
 
     async fn set_finalizers(&mut self, owner: &Entry, finalizers: Vec<&str>) -> Result {
-        let patch =
-            json!({"metadata": {"resourceVersion": owner.version.to_string(), "finalizers": finalizers}});
+        self.patch_owner(owner, json!({"finalizers": finalizers})).await
+    }
+
+    /// Merges `metadata` into the resource's, unless that has changed since `owner`.
+    pub(crate) async fn patch_owner(&mut self, owner: &Entry, mut metadata: Value) -> Result {
         let hub = &self.cluster.hub;
-        match hub.patch(self.owner.kind(), &owner.key, &Patch::Merge(patch)).await {
+        if hub.dry_run.is_some() {
+            return Ok(());
+        }
+        metadata["resourceVersion"] = owner.version.to_string().into();
+        match hub.patch(self.owner.kind(), &owner.key, &Patch::Merge(json!({"metadata": metadata}))).await {
             Ok(raw) => self.findings.written.push(raw.version()),
             Err(error) if error.is_not_found() => {
                 hub.caches.removed(self.owner.kind(), &owner.key, &owner.uid)

@@ -31,7 +31,16 @@ pub(super) struct Settings {
     pub(super) reports: bool,
     pub(super) finalizer: Option<String>,
     pub(super) ordered_deletion: bool,
+    pub(super) diffable: bool,
     pub(super) triggers: Vec<Trigger>,
+}
+
+/// All of a controller but its declarations.
+#[derive(Clone)]
+pub(crate) struct Logic {
+    pub(super) reconciler: Arc<dyn Erased>,
+    pub(super) settings: Settings,
+    pub(super) limits: Limits,
 }
 
 /// A [`Reconciler`] without its types.
@@ -59,12 +68,13 @@ impl<R: Reconciler> Erased for R {
     }
 }
 
-pub(super) struct Passes {
+pub(crate) struct Passes {
     name: String,
     reconciler: Arc<dyn Erased>,
-    settings: Settings,
-    cluster: Cluster,
-    primary: Arc<Cache>,
+    pub(super) settings: Settings,
+    pub(super) limits: Limits,
+    pub(crate) cluster: Cluster,
+    pub(crate) primary: Arc<Cache>,
     memories: Mutex<HashMap<ObjectKey, Arc<Mutex<Memory>>>>,
     /// The resources deleted with `--cascade=orphan`, and their UIDs. The finalizer that says so is
     /// often gone again before a pass could see it.
@@ -72,24 +82,13 @@ pub(super) struct Passes {
 }
 
 impl Passes {
-    /// Subscribes to the reconciled kind now, and returns the future that runs the controller.
-    pub(super) fn prepare(
-        reconciler: Arc<dyn Erased>,
-        settings: Settings,
-        limits: Limits,
-        cluster: Cluster,
-        life: Lifecycle,
-    ) -> BoxFuture<'static, Result<(), Error>> {
+    /// Call it before any watch starts.
+    pub(crate) fn new(Logic { reconciler, settings, limits }: Logic, cluster: Cluster) -> Self {
         let primary =
             cluster.caches_as(Role::Primary).next().expect("a controller declares its kind").clone();
         if settings.reports {
             primary.keep_status();
         }
-        let queue = Arc::new(Queue::new(limits.resync));
-        settings.triggers.iter().for_each(|trigger| trigger.connect(&queue, &primary));
-        let (waker, health) = (queue.clone(), primary.health.subscribe());
-        primary.store().listen(move |key, old, new| waker.wake(key, cause(old, new, health.borrow().synced)));
-
         let orphaning: Arc<Mutex<HashMap<ObjectKey, Arc<str>>>> = Arc::default();
         let noted = orphaning.clone();
         primary.store().listen(move |key, _, new| match new {
@@ -99,23 +98,28 @@ impl Passes {
             Some(_) => {}
             None => drop(noted.lock().remove(key)),
         });
-
         let name = primary.kind.api.kind.to_lowercase();
-        let passes = Arc::new(Self {
-            name,
-            reconciler,
-            settings,
-            cluster,
-            primary,
-            memories: Mutex::default(),
-            orphaning,
-        });
+        Self { name, reconciler, settings, limits, cluster, primary, memories: Mutex::default(), orphaning }
+    }
+
+    /// Subscribes to the reconciled kind now, and returns the future that runs the controller.
+    pub(super) fn prepare(
+        logic: Logic,
+        cluster: Cluster,
+        life: Lifecycle,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        let passes = Arc::new(Self::new(logic, cluster));
+        let (primary, hub, limits) = (passes.primary.clone(), passes.cluster.hub.clone(), passes.limits);
+        let queue = Queue::metered(&passes.name, limits, &hub.metrics);
+        passes.settings.triggers.iter().for_each(|trigger| trigger.connect(&queue, &primary));
+        let (waker, health) = (queue.clone(), primary.health.subscribe());
+        primary.store().listen(move |key, old, new| waker.wake(key, cause(old, new, health.borrow().synced)));
         Box::pin(async move {
             if life.once_synced(&passes.cluster).await {
                 life.ready();
                 tokio::select! {
-                    () = queue::drive(queue.clone(), passes.clone(), limits, life.token(), passes.cluster.hub.term.clone()) => {}
-                    () = queue::forgive_after_outages(&queue, &passes.primary) => {}
+                    () = queue::drive(queue.clone(), passes, limits, life.token(), hub.term.clone()) => {}
+                    () = queue::forgive_after_outages(&queue, &primary) => {}
                 }
             }
             Ok(())
@@ -123,16 +127,28 @@ impl Passes {
     }
 
     async fn run(&self, turn: &mut Turn) -> Next {
+        let Some(mut cx) = self.begin(turn) else { return Next::Forget };
+        let underway = self.cluster.hub.metrics.begin_pass(&self.name);
+        let result = self.act(turn, &mut cx).await;
+        underway.note(&result);
+        let next = self.conclude(&mut cx, result).await;
+        turn.written = cx.findings.written;
+        underway.end(next.as_result());
+        next
+    }
+
+    /// The context for a pass, unless the resource is gone or none of our business.
+    pub(super) fn begin(&self, turn: &Turn) -> Option<Context> {
         let entry = self.primary.store().get(&turn.key);
         // A resource that stopped being ours still has to be rid of the children that it got until then.
         let held = |entry: &Entry| entry.terminating && entry.has_finalizer(&self.children_finalizer());
         let Some(entry) = entry.filter(|entry| self.manages(entry) || held(entry)) else {
             self.memories.lock().remove(&turn.key);
-            return Next::Forget;
+            return None;
         };
-        let (memory, underway) = (self.memory_of(&entry), self.cluster.hub.metrics.begin_pass(&self.name));
+        let memory = self.memory_of(&entry);
         let was_blocked = memory.lock().blocked;
-        let mut cx = Context {
+        let cx = Context {
             cluster: self.cluster.tracked_by(&turn.tracker),
             owner: Owner {
                 cache: self.primary.clone(),
@@ -144,16 +160,12 @@ impl Passes {
             was_blocked,
         };
         cx.track_children();
-        let result = if cx.owner.entry.terminating {
-            self.finalize(turn, &mut cx).await
-        } else {
-            self.converge(turn, &mut cx).await
-        };
-        underway.note(&result);
-        let next = self.conclude(&mut cx, result).await;
-        turn.written = cx.findings.written;
-        underway.end(next.as_result());
-        next
+        Some(cx)
+    }
+
+    /// All of a pass but its report.
+    pub(super) async fn act(&self, turn: &mut Turn, cx: &mut Context) -> Result {
+        if cx.owner.entry.terminating { self.finalize(turn, cx).await } else { self.converge(turn, cx).await }
     }
 
     async fn converge(&self, turn: &mut Turn, cx: &mut Context) -> Result {

@@ -151,7 +151,7 @@ impl Judged {
         let latches = verdict.desired() > 0 && verdict.state() != readiness::State::Terminating;
         record.floor = verdict.floor();
         record.opened = latches && (record.opened || fine);
-        record.served = latches && (record.served || (verdict.serving() && veto.is_none()));
+        record.served = latches && (record.served || (verdict.is_serving() && veto.is_none()));
         record.waiting_since = (!fine && state != State::Suspended).then_some(since);
         if verdict.is_open() {
             (record.available, record.available_before) = (Some(available), lost);
@@ -164,7 +164,7 @@ impl Judged {
         let state = if fine && !open { State::Suspended } else { state };
         let reading = Reading {
             open,
-            serving: verdict.serving() && veto.is_none(),
+            serving: verdict.is_serving() && veto.is_none(),
             summary: Summary::new(state, reason, &format!("{}: {}", record.workload, remarks.join(" "))),
             dipping,
             routine: veto.is_none() && is_routine(verdict.reason()),

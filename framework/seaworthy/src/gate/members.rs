@@ -1,7 +1,6 @@
 //! Finds the pods and revisions of a workload, and has the pass woken when they change.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, ReplicaSet};
 use k8s_openapi::api::core::v1 as core;
@@ -16,9 +15,6 @@ use crate::cache::{Cache, Projection, Selection, Topic};
 use crate::children::MANAGED_BY;
 use crate::object::{Kind, ObjectKey, View};
 use crate::{Context, Result, Stop};
-
-/// How long a pass waits for the first list of a watch that it has just opened.
-const FIRST_LIST: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub(super) struct SmallPod(pub(super) Pod);
@@ -137,19 +133,14 @@ impl Context {
             return Ok(cache.clone());
         }
         let labels = Selector::try_from(LabelSelector::deserialize(&workload["spec"]["selector"])?)?;
-        let selection = Selection { namespace: key.namespace().map(str::to_owned), name: None, labels };
+        let selection =
+            Selection { namespace: key.namespace().map(str::to_owned), labels, ..Selection::default() };
         let cache = hub.caches.open(kind, selection, projection);
         // The subscription keeps the watch open until the next pass.
         self.cluster.track(&cache, &Topic::All);
-        if tokio::time::timeout(FIRST_LIST, cache.synced()).await.is_err() {
-            let problem =
-                cache.health.borrow().problem.clone().unwrap_or_else(|| "it is still listing".to_owned());
-            let message = format!(
-                "cannot watch {}: {problem}; is the workload declared with `gates_on`?",
-                cache.describe()
-            );
-            return Err(Stop::retry("WatchDown", message));
-        }
+        cache.first_list().await.map_err(|problem| {
+            Stop::retry("WatchDown", format_args!("{problem}; is the workload declared with `gates_on`?"))
+        })?;
         Ok(cache)
     }
 }

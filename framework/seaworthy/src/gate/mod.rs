@@ -146,7 +146,7 @@ impl Context {
             let serving = match self.cached_workload(&record.workload) {
                 Some((kind, key, json)) => {
                     let judged = self.judge(&kind, key, json, Policy::at_least(record.floor).into()).await;
-                    judged.is_ok_and(|judged| judged.verdict.serving())
+                    judged.is_ok_and(|judged| judged.verdict.is_serving())
                 }
                 None => {
                     self.memory.lock().gates.retain(|other| other.workload != record.workload);

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
+use super::diff::Diff;
 use super::shard::Shard;
 use super::{Operator, health};
 use crate::{Error, text};
@@ -23,18 +24,29 @@ enum Action {
     Run(Run),
     /// Print the objects that install the operator, for `kubectl apply -f -`
     Manifests(Manifests),
+    /// Show what a pass would change in the cluster, and change nothing
+    ///
+    /// The exit code is 0 for no change, 1 for a change, and 2 for a failure.
+    Diff(Diff),
 }
 
+/// What a pass needs to know of the installed operator.
 #[derive(Debug, Args)]
-struct Run {
-    /// Run this further process of the operator, and not the main one
-    process: Option<String>,
+pub(super) struct Identity {
     /// The namespace in which the operator is installed
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME", value_parser = namespace)]
     operator_namespace: Option<String>,
     /// The operator's own image, for the pods that it starts
     #[arg(long, env = "SEAWORTHY_IMAGE", value_name = "REFERENCE", value_parser = image)]
     image: Option<String>,
+}
+
+#[derive(Debug, Args)]
+struct Run {
+    /// Run this further process of the operator, and not the main one
+    process: Option<String>,
+    #[command(flatten)]
+    identity: Identity,
     /// Where to serve probes and metrics [default: port 8081 of POD_IP, or a free port of loopback]
     #[arg(long, value_name = "IP:PORT")]
     health_address: Option<SocketAddr>,
@@ -84,22 +96,29 @@ impl Operator {
     /// As [`Operator::main`], for a command that the caller has parsed.
     pub fn execute(mut self, Command(action): Command) -> ExitCode {
         let (namespace, image) = match &action {
-            Action::Run(run) => (&run.operator_namespace, &run.image),
+            Action::Run(Run { identity, .. }) | Action::Diff(Diff { identity, .. }) => {
+                (&identity.operator_namespace, &identity.image)
+            }
             Action::Manifests(manifests) => (&manifests.namespace, &manifests.image),
         };
         self.install.namespace = namespace.clone().unwrap_or(self.install.namespace);
         self.install.image = image.clone().unwrap_or(self.install.image);
-        let result = match action {
-            Action::Run(run) => self.run(run),
-            Action::Manifests(manifests) => self.render(manifests.crds).and_then(|yaml| print(&yaml)),
+        let (result, failure) = match action {
+            Action::Run(run) => (self.run(run).map(|()| 0), 1),
+            Action::Manifests(manifests) => {
+                (self.render(manifests.crds).and_then(|it| print(&it)).map(|()| 0), 1)
+            }
+            Action::Diff(diff) => (self.print_diff(diff), 2),
         };
-        result.map_or_else(
-            |error| {
-                eprintln!("error: {}", text::chain(&error));
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        )
+        ExitCode::from(result.unwrap_or_else(|error| {
+            eprintln!("error: {}", text::chain(&error));
+            failure
+        }))
+    }
+
+    fn print_diff(self, diff: Diff) -> Result<u8, Error> {
+        let report = block_on(async { self.diff(diff, find_cluster().await?).await })?;
+        print(&report.text).map(|()| if report.failed { 2 } else { report.changes.into() })
     }
 
     fn run(self, run: Run) -> Result<(), Error> {
@@ -115,13 +134,9 @@ impl Operator {
         };
 
         let address = run.health_address.map_or_else(default_address, Ok)?;
-        let runtime =
-            tokio::runtime::Runtime::new().map_err(|error| Error::run("start a runtime", &error))?;
-        let result = runtime.block_on(async {
+        block_on(async {
             let stop = stop_signal().map_err(|error| Error::run("handle signals", &error))?;
-            let config = kube::Config::infer()
-                .await
-                .map_err(|error| Error::run("find a cluster; set KUBECONFIG", &error))?;
+            let config = find_cluster().await?;
             let (name, version, server) =
                 (self.install.name.clone(), self.install.version.clone(), config.cluster_url.clone());
             let running = self
@@ -135,11 +150,20 @@ impl Operator {
                 .await?;
             tracing::info!(name, version, %server, probes = %running.address(), "started");
             running.run_until(stop).await
-        });
-        // A pass that never yields would hold up an ordinary shutdown.
-        runtime.shutdown_background();
-        result
+        })
     }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::run("start a runtime", &error))?;
+    let result = runtime.block_on(work);
+    // A pass that never yields would hold up an ordinary shutdown.
+    runtime.shutdown_background();
+    result
+}
+
+async fn find_cluster() -> Result<kube::Config, Error> {
+    kube::Config::infer().await.map_err(|error| Error::run("find a cluster; set KUBECONFIG", &error))
 }
 
 fn default_address() -> Result<SocketAddr, Error> {

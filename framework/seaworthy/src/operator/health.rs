@@ -64,6 +64,7 @@ impl Probes {
             let _ = match (health.problem, health.synced) {
                 (Some(problem), _) => writeln!(text, "[-] watch of {} is down: {problem}", cache.describe()),
                 (None, false) => writeln!(text, "[-] watch of {} is listing", cache.describe()),
+                (None, true) if health.absent => writeln!(text, "[+] {} is not installed", cache.describe()),
                 (None, true) => writeln!(text, "[+] watch of {} ok", cache.describe()),
             };
         }

@@ -1,6 +1,8 @@
 //! An operator: the parts of one binary, and the commands that it gets for free.
 
+mod client;
 mod command;
+mod diff;
 mod election;
 mod health;
 mod lifecycle;
@@ -28,8 +30,8 @@ use crate::{Controller, Daemon, Error, Object, Task};
 
 /// An operator: its controllers, and everything else that its binary runs or ships.
 ///
-/// [`Operator::main`] gives the binary two commands: `run`, and `manifests`, which prints the
-/// definitions, RBAC and Deployment that follow from what was declared.
+/// [`Operator::main`] gives the binary three commands: `run`; `manifests`, which prints the definitions, RBAC and
+/// Deployment that follow from what was declared; and `diff`, which shows what a pass would change.
 #[must_use]
 pub struct Operator {
     pub(crate) install: Install,

@@ -7,6 +7,7 @@ use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{Install, Lifecycle};
+use crate::controller::Logic;
 use crate::{Access, Cluster, Controller, Daemon, Error, Scope, Task};
 
 /// A further role of an operator's binary, such as its webhook, which `run NAME` starts.
@@ -81,6 +82,8 @@ impl Process {
 pub(crate) struct Part {
     pub(super) declared: Vec<Access>,
     pub(super) crd: Option<CustomResourceDefinition>,
+    /// A controller's, for the `diff` command.
+    pub(super) logic: Option<Logic>,
     /// Whether it acts only on the replica that leads.
     pub(super) leads: bool,
     /// Called before any watch starts. The future runs the part until it is told to stop.
@@ -95,18 +98,18 @@ impl Part {
         prepare: impl FnOnce(Cluster, Lifecycle) -> BoxFuture<'static, Result<(), Error>> + Send + 'static,
     ) -> Self {
         declared.push(Access::to::<Event>().get().create().patch());
-        Self { declared, crd: None, leads: false, prepare: Box::new(prepare) }
+        Self { declared, crd: None, logic: None, leads: false, prepare: Box::new(prepare) }
     }
 
     pub(crate) fn only_on_the_leader(mut self) -> Self {
         // Each shard has a Lease of its own, so they cannot be named here.
         self.declared
-            .push(Access::to::<Lease>().within(Scope::own_namespace()).get().create().verb("update"));
+            .push(Access::to::<Lease>().within(Scope::operator_namespace()).get().create().verb("update"));
         Self { leads: true, ..self }
     }
 
-    pub(crate) fn defining(self, crd: Option<CustomResourceDefinition>) -> Self {
-        Self { crd, ..self }
+    pub(crate) fn controlling(self, crd: Option<CustomResourceDefinition>, logic: Logic) -> Self {
+        Self { crd, logic: Some(logic), ..self }
     }
 
     /// Takes back the permission to record events that every part starts with.

@@ -12,7 +12,7 @@ type Target<'a> = (&'a str, String, Option<&'a str>);
 /// The ServiceAccount of `process`, with a role and a binding for the cluster and for each namespace.
 pub(super) fn objects(process: &Process, install: &Install) -> Vec<Value> {
     let mut roles: BTreeMap<Option<&str>, BTreeMap<Target<'_>, BTreeSet<&str>>> = BTreeMap::new();
-    for access in process.parts.iter().flat_map(|part| &part.declared) {
+    for access in process.parts.iter().flat_map(|part| &part.declared).filter(|it| !it.verbs.is_empty()) {
         let rules = roles.entry(access.scope.namespace_of(&access.kind, &install.namespace)).or_default();
         for (subresource, verb) in &access.verbs {
             let plural = &access.kind.api.plural;

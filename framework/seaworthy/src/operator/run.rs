@@ -1,22 +1,24 @@
 //! Starts and stops the parts of one process.
 
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{HeaderValue, USER_AGENT};
+use k8s_openapi::api::core::v1::PodSpec;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tracing::instrument::WithSubscriber;
 
+use super::client::Clients;
 use super::election::Election;
 use super::health::{self, Probes};
 use super::shard::Shard;
-use super::{Install, Lifecycle, Operator, Term};
-use crate::cache::{Caches, SILENCE};
-use crate::cluster::Hub;
+use super::{Lifecycle, Operator, Term};
+use crate::cache::Caches;
+use crate::cluster::{Discovery, Hub};
 use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::{Cluster, Error};
@@ -57,11 +59,7 @@ impl Operator {
         shard: &Shard,
         elects: bool,
     ) -> Result<Running, Error> {
-        let pods = self
-            .processes
-            .iter()
-            .map(|process| (process.name.clone(), process.pod_spec(&self.install)))
-            .collect();
+        let pods = self.pods();
         let Some(place) = self.processes.iter().position(|candidate| candidate.name == process) else {
             let known: Vec<&str> = self.processes[1..].iter().map(|process| process.name.as_str()).collect();
             let problem = format!("there is no such process; besides the main one there are {known:?}");
@@ -74,21 +72,22 @@ impl Operator {
         let address = listener.local_addr().map_err(listen)?;
 
         let (stopping, background) = (CancellationToken::new(), CancellationToken::new());
-        let term = Term::default();
-        let (client, watch_client) = clients(config, &self.install, &term)?;
+        let (term, metrics) = (Term::default(), Metrics::new());
+        let Clients { guarded: client, watching } =
+            Clients::new(config, &self.install, &term, &metrics.requests)?;
         let elects = elects && process.parts.iter().any(|part| part.leads);
         let lease = elects.then(|| shard.lease(&process.full_name(&self.install)));
-        let election = lease
-            .clone()
-            .map(|name| Election::new(watch_client.clone(), &self.install.namespace, name, &term));
+        let election =
+            lease.clone().map(|name| Election::new(watching.clone(), &self.install.namespace, name, &term));
         if !elects {
             term.begin_without_end();
         }
-        let metrics = Metrics::new();
         let (events, sender) =
             Events::new(client.clone(), &self.install.name, metrics.events_dropped.clone());
-        let caches = Caches::new(watch_client, &self.install.name, background.clone());
-        let hub = Arc::new(Hub { install: self.install, pods, client, caches, events, metrics, term });
+        let caches = Caches::new(watching, &self.install.name, background.clone());
+        let (install, discovery) = (self.install, Discovery::new(client.clone()));
+        let hub =
+            Arc::new(Hub { install, pods, client, caches, discovery, events, metrics, term, dry_run: None });
 
         let (mut parts, mut lives, passes) = (JoinSet::new(), Vec::new(), TaskTracker::new());
         let mut daemons = Vec::new();
@@ -108,6 +107,11 @@ impl Operator {
             axum::serve(listener, health::routes(Probes { hub, parts: lives, daemons, lease })).into_future();
         tokio::spawn(background.clone().run_until_cancelled_owned(futures::future::join(server, sender)));
         Ok(Running { address, election, parts, passes, stopping, _background: background.drop_guard() })
+    }
+
+    /// The pod of each process, by its name.
+    pub(super) fn pods(&self) -> HashMap<String, PodSpec> {
+        self.processes.iter().map(|process| (process.name.clone(), process.pod_spec(&self.install))).collect()
     }
 }
 
@@ -156,21 +160,4 @@ impl Running {
         election.resign().await;
         result
     }
-}
-
-/// A client for requests, and one for watches and the Lease. kube's own retries would hide from the second that it is down.
-fn clients(
-    mut config: kube::Config,
-    install: &Install,
-    term: &Term,
-) -> Result<(kube::Client, kube::Client), Error> {
-    let agent = HeaderValue::try_from(format!("{}/{}", install.name, install.version))
-        .map_err(|error| Error::run("make a user agent of the operator's name and version", &error))?;
-    config.headers.push((USER_AGENT, agent));
-    let mut for_watches = config.clone();
-    for_watches.default_retry = false;
-    for_watches.read_timeout = Some(SILENCE);
-    for_watches.reset_reader_on_write = true;
-    let failed = |error| Error::run("make a client", &error);
-    Ok((term.guard(config).map_err(failed)?, kube::Client::try_from(for_watches).map_err(failed)?))
 }

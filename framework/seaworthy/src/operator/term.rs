@@ -5,7 +5,6 @@ use std::task::{Context, Poll};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube::client::ClientBuilder;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
@@ -46,13 +45,12 @@ impl Term {
         self.0.send_replace(State::Endless);
     }
 
-    /// A client whose requests fail once the term is over.
+    /// A service whose requests fail once the term is over.
     ///
     /// The clock is read at each poll, and so before each of kube's own retries. A timer would not do: a process
     /// that was frozen may get to its requests before it gets to its timers.
-    pub(super) fn guard(&self, config: kube::Config) -> kube::Result<kube::Client> {
-        let guard = tower::layer::layer_fn(|inner| Guarded { inner, term: self.clone() });
-        Ok(ClientBuilder::try_from(config)?.with_layer(&guard).build())
+    pub(super) fn guard<S>(&self, inner: S) -> Guarded<S> {
+        Guarded { inner, term: self.clone() }
     }
 }
 
@@ -66,7 +64,7 @@ impl State {
     }
 }
 
-struct Guarded<S> {
+pub(super) struct Guarded<S> {
     inner: S,
     term: Term,
 }

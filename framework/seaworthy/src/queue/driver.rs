@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Next, Queue};
+use super::{Meters, Next, Queue};
 use crate::Stop;
 use crate::cache::Tracker;
 use crate::object::ObjectKey;
@@ -74,7 +74,7 @@ pub(crate) async fn drive(
         let tracker = (trackers.lock().entry(key.clone()))
             .or_insert_with(|| Arc::new(Tracker::new(queue.clone(), key.clone())))
             .clone();
-        let turn = Turn { key, tracker, written: Vec::new(), timeout: limits.timeout, straggler: None };
+        let turn = Turn::new(key, tracker, limits);
         passes.spawn(take(turn, permit, work.clone(), queue.clone(), trackers.clone()).in_current_span());
     }
     let _ = tokio::time::timeout(DRAIN, async { while passes.join_next().await.is_some() {} }).await;
@@ -100,6 +100,16 @@ async fn take(
 }
 
 impl Turn {
+    /// A turn that no other follows.
+    pub(crate) fn alone(key: ObjectKey, limits: Limits) -> Self {
+        let tracker = Tracker::new(Arc::new(Queue::new(limits.resync, Meters::default())), key.clone());
+        Self::new(key, Arc::new(tracker), limits)
+    }
+
+    fn new(key: ObjectKey, tracker: Arc<Tracker>, limits: Limits) -> Self {
+        Self { key, tracker, written: Vec::new(), timeout: limits.timeout, straggler: None }
+    }
+
     /// Runs an author's code, and turns its panic or its overrunning the time limit into a [`Stop`].
     ///
     /// It gets a thread from the blocking pool, so that even code that never yields holds up nothing else.

@@ -4,8 +4,10 @@
 //! backoff short and a resync would hold up real changes. Hence this one.
 
 mod driver;
+mod meters;
 mod schedule;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,9 +15,12 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub(crate) use self::driver::{Limits, Turn, Work, drive};
+pub(crate) use self::meters::AllMeters;
+use self::meters::Meters;
 use self::schedule::Schedule;
 pub(crate) use self::schedule::{Cause, Next};
 use crate::cache::Cache;
+use crate::metrics::Metrics;
 use crate::object::ObjectKey;
 
 pub(crate) struct Queue {
@@ -24,8 +29,13 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn new(resync: Duration) -> Self {
-        Self { schedule: Mutex::new(Schedule::new(resync)), changed: Notify::new() }
+    /// The queue of the controller or task `name`.
+    pub(crate) fn metered(name: &str, limits: Limits, metrics: &Metrics) -> Arc<Self> {
+        Arc::new(Self::new(limits.resync, metrics.queues.add(name, limits)))
+    }
+
+    fn new(resync: Duration, meters: Meters) -> Self {
+        Self { schedule: Mutex::new(Schedule::new(resync, meters)), changed: Notify::new() }
     }
 
     pub(crate) fn wake(&self, key: &ObjectKey, cause: Cause) {

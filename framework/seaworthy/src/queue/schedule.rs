@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Meters;
 use crate::backoff::Backoff;
 use crate::object::ObjectKey;
 
@@ -43,9 +44,11 @@ impl Next {
 pub(super) struct Schedule {
     resync: Duration,
     items: HashMap<ObjectKey, Item>,
-    ready: BTreeMap<(Priority, u64), ObjectKey>,
+    /// With the time at which each became due.
+    ready: BTreeMap<(Priority, u64), (ObjectKey, Instant)>,
     timers: BTreeSet<(Instant, ObjectKey)>,
     tickets: u64,
+    meters: Meters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,9 +77,16 @@ const CAUSES_KEPT: usize = 1024;
 const LONGEST_REST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Schedule {
-    pub(super) fn new(resync: Duration) -> Self {
+    pub(super) fn new(resync: Duration, meters: Meters) -> Self {
         let resync = resync.min(LONGEST_REST);
-        Self { resync, items: HashMap::new(), ready: BTreeMap::new(), timers: BTreeSet::new(), tickets: 0 }
+        Self {
+            resync,
+            items: HashMap::new(),
+            ready: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            tickets: 0,
+            meters,
+        }
     }
 
     pub(super) fn wake(&mut self, key: &ObjectKey, cause: Cause) {
@@ -124,9 +134,10 @@ impl Schedule {
                 self.make_ready(&key, *priority);
             }
         }
-        let Some((_, key)) = self.ready.pop_first() else {
+        let Some((_, (key, added))) = self.ready.pop_first() else {
             return Err(self.timers.first().map(|(due, _)| *due));
         };
+        self.meters.started(&key, added);
         self.enter(&key, Phase::Running(Vec::new()));
         Ok(key)
     }
@@ -134,6 +145,7 @@ impl Schedule {
     /// Ends a pass. `written` has the versions that it made itself, whose echo is no reason to run again.
     pub(super) fn finish(&mut self, key: &ObjectKey, next: Next, written: &[u64], now: Instant) {
         let Some(Item { phase: Phase::Running(causes), backoff }) = self.items.remove(key) else { return };
+        self.meters.finished(key, next == Next::Backoff);
         match next {
             Next::Forget => {}
             Next::Rest(Some(delay)) if delay < self.resync => self.rest(key, now + delay, Priority::Changed),
@@ -155,8 +167,9 @@ impl Schedule {
 
     fn make_ready(&mut self, key: &ObjectKey, priority: Priority) {
         self.tickets += 1;
-        self.enter(key, Phase::Ready(priority, self.tickets));
-        self.ready.insert((priority, self.tickets), key.clone());
+        let added =
+            self.enter(key, Phase::Ready(priority, self.tickets)).unwrap_or_else(|| self.meters.added());
+        self.ready.insert((priority, self.tickets), (key.clone(), added));
     }
 
     fn rest(&mut self, key: &ObjectKey, until: Instant, priority: Priority) {
@@ -164,17 +177,19 @@ impl Schedule {
         self.timers.insert((until, key.clone()));
     }
 
-    /// Moves an item to `phase` and takes it off the list of the phase that it leaves.
-    fn enter(&mut self, key: &ObjectKey, phase: Phase) {
+    /// Moves an item to `phase` and takes it off the list of the phase that it leaves. If it was due, it says
+    /// since when.
+    fn enter(&mut self, key: &ObjectKey, phase: Phase) -> Option<Instant> {
         let Some(item) = self.items.get_mut(key) else {
             self.items.insert(key.clone(), Item { phase, backoff: None });
-            return;
+            return None;
         };
         match std::mem::replace(&mut item.phase, phase) {
             Phase::Resting(until, _) => drop(self.timers.remove(&(until, key.clone()))),
-            Phase::Ready(priority, ticket) => drop(self.ready.remove(&(priority, ticket))),
+            Phase::Ready(priority, ticket) => return self.ready.remove(&(priority, ticket)).map(|it| it.1),
             Phase::Running(_) => {}
         }
+        None
     }
 }
 
@@ -186,7 +201,8 @@ mod tests {
 
     /// A schedule in which `a` is running.
     fn running() -> (Schedule, ObjectKey, Instant) {
-        let (mut schedule, key, now) = (Schedule::new(HOUR), ObjectKey::from("a"), Instant::now());
+        let (mut schedule, key, now) =
+            (Schedule::new(HOUR, Meters::default()), ObjectKey::from("a"), Instant::now());
         schedule.wake(&key, Cause::Generation);
         assert_eq!(schedule.start(now), Ok(key.clone()));
         (schedule, key, now)
@@ -237,7 +253,7 @@ mod tests {
 
     #[test]
     fn changed_objects_go_before_resynced_ones() {
-        let (mut schedule, now) = (Schedule::new(HOUR), Instant::now());
+        let (mut schedule, now) = (Schedule::new(HOUR, Meters::default()), Instant::now());
         for name in ["a", "b", "c"] {
             schedule.wake(&name.into(), Cause::Resync);
         }

@@ -26,7 +26,7 @@ impl Webhook {
     where
         H: Fn(&Request) -> Result<Admission, Denial> + Send + Sync + 'static,
     {
-        let secret = Access::watch::<Secret>().within(Scope::own_namespace().named(&self.secret));
+        let secret = Access::watch::<Secret>().within(Scope::operator_namespace().named(&self.secret));
         let daemon = Daemon::new("the webhook server", async move |cluster: Cluster, life: Lifecycle| {
             let serving = Arc::new(Serving::default());
             let handler = setup(cluster.clone());
@@ -35,7 +35,7 @@ impl Webhook {
                 Arc::new(move |_, body| Request::judge(body, &handler)),
                 Limits::default(),
             );
-            let (listener, host) = (listen(self.port).await?, self.host(cluster.namespace()));
+            let (listener, host) = (listen(self.port).await?, self.host(cluster.operator_namespace()));
             let follow =
                 follow_certificate(&serving, &self.secret, &host, &cluster, life.clone(), || life.ready());
             tokio::select! {
@@ -58,7 +58,7 @@ pub(super) async fn follow_certificate(
 ) -> Result {
     let mut last_problem = None;
     loop {
-        let stored = cluster.get::<Secret>((cluster.namespace(), secret))?;
+        let stored = cluster.get::<Secret>((cluster.operator_namespace(), secret))?;
         let data = stored.and_then(|stored| stored.data.clone()).unwrap_or_default();
         let result = serving.update(&data, host, Timestamp::now()).map_err(|problem| problem.to_string());
         match &result {

@@ -103,8 +103,8 @@ impl Webhook {
     /// Call it after the other declarations, so that ordered deletion takes the registration first.
     pub fn owned_by(&self, controller: Controller) -> Controller {
         let controller = controller
-            .owns_within::<Secret>(Scope::own_namespace().named(&self.secret))
-            .owns_within::<Service>(Scope::own_namespace().named(&self.service));
+            .owns_within::<Secret>(Scope::operator_namespace().named(&self.secret))
+            .owns_within::<Service>(Scope::operator_namespace().named(&self.service));
         let scope = Scope::all().named(&self.name);
         if self.mutates {
             controller.owns_within::<Mutating>(scope)
@@ -133,7 +133,7 @@ impl Webhook {
         };
         let metadata = self.metadata(&self.service, annotation);
         let mut service: Service = from_value(json!({"metadata": metadata, "spec": self.service_spec()}))?;
-        service.metadata.namespace = Some(cx.namespace().to_owned());
+        service.metadata.namespace = Some(cx.operator_namespace().to_owned());
         cx.apply(service).await?;
 
         let mut endpoint = Endpoint { webhook: self.clone(), source: source.clone(), bundle, registered };
@@ -168,20 +168,20 @@ impl Webhook {
         registered: Option<&Registered>,
         lifetime: Duration,
     ) -> Result<(ByteString, String)> {
-        let stored = cx.get::<Secret>((cx.namespace(), &self.secret))?;
+        let stored = cx.get::<Secret>((cx.operator_namespace(), &self.secret))?;
         if stored.is_none() {
             self.discard_unmarked(cx).await?;
         }
         let mut stored = stored.unwrap_or_default();
         let (now, trusted) = (Timestamp::now(), registered.map(|registered| &registered.bundle[..]));
         let data = stored.data.clone().unwrap_or_default();
-        let rotation = Rotation::advance(&data, trusted, &self.host(cx.namespace()), lifetime, now)?;
+        let rotation = Rotation::advance(&data, trusted, &self.host(cx.operator_namespace()), lifetime, now)?;
         if stored.immutable == Some(true) && rotation.data() != data {
             self.discard_issued(cx).await?;
             stored = Default::default();
         }
         let metadata = ObjectMeta {
-            namespace: Some(cx.namespace().to_owned()),
+            namespace: Some(cx.operator_namespace().to_owned()),
             // Two operators at once then agree on one certificate.
             resource_version: stored.metadata.resource_version.clone(),
             ..from_value(self.metadata(&self.secret, None))?
@@ -193,7 +193,7 @@ impl Webhook {
 
     /// Makes way for another Secret. Pruning would wait for the gate, which may be waiting for that Secret.
     async fn discard_issued(&self, cx: &mut Context) -> Result {
-        let key = (cx.namespace(), self.secret.as_str());
+        let key = (cx.operator_namespace(), self.secret.as_str());
         if let Some(uid) = cx.get::<Secret>(key)?.and_then(|issued| issued.metadata.uid.clone()) {
             cx.delete::<Secret>(key, &uid).await?;
         }
@@ -202,9 +202,9 @@ impl Webhook {
 
     /// `kubectl replace` strips a Secret of all that shows it to be ours, except its UID.
     async fn discard_unmarked(&self, cx: &mut Context) -> Result {
-        let service = cx.get::<Service>((cx.namespace(), &self.service))?;
+        let service = cx.get::<Service>((cx.operator_namespace(), &self.service))?;
         if let Some(uid) = service.as_ref().and_then(|service| service.annotations().get(SECRET_UID)) {
-            cx.delete::<Secret>((cx.namespace(), &self.secret), uid).await?;
+            cx.delete::<Secret>((cx.operator_namespace(), &self.secret), uid).await?;
         }
         Ok(())
     }
@@ -270,9 +270,9 @@ impl Endpoint {
 
     async fn apply(&self, cx: &mut Context) -> Result {
         let webhook = &self.webhook;
-        let injection = self.source.injection(cx.namespace(), &webhook.service);
+        let injection = self.source.injection(cx.operator_namespace(), &webhook.service);
         let injection = injection.as_ref().map(|(key, value)| (*key, value.as_str()));
-        let hook = webhook.hook(cx.namespace(), self.bundle.as_ref(), self.is_trusted());
+        let hook = webhook.hook(cx.operator_namespace(), self.bundle.as_ref(), self.is_trusted());
         let object = json!({"metadata": webhook.metadata(&webhook.name, injection), "webhooks": [hook]});
         if webhook.mutates {
             cx.apply::<Mutating>(from_value(object)?).await?;

@@ -64,7 +64,7 @@ impl Worker for Idle {
 #[test]
 fn children_and_pods_are_selected_by_label_in_shared_watches_without_managed_fields() {
     run("lean", async |rig| {
-        let input = Access::watch::<Secret>().within(Scope::own_namespace().named("input"));
+        let input = Access::watch::<Secret>().within(Scope::operator_namespace().named("input"));
         let operator = rig
             .operator()
             .controller(rig.scripts.controller(rig.name))

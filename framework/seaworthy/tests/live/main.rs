@@ -8,6 +8,8 @@ mod failures;
 mod gates;
 mod history;
 mod hooks;
+mod kinds;
+mod metrics;
 mod options;
 mod parts;
 mod placement;

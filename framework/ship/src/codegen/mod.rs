@@ -21,6 +21,7 @@ pub struct Codegen {
 
 impl Codegen {
     /// The command with `--check`.
+    #[doc(hidden)]
     pub fn check() -> Self {
         Self { check: true }
     }

@@ -59,6 +59,7 @@ pub struct Deploy {
 
 impl Deploy {
     /// Whether `--context` was given, for a command that does something else without it.
+    #[doc(hidden)]
     pub fn has_context(&self) -> bool {
         self.context.is_some()
     }

@@ -168,7 +168,14 @@ impl ControlPlane {
         .await
     }
 
-    async fn start_etcd(&self) -> Result {
+    pub(crate) fn stop_etcd(&self) {
+        self.running.lock().retain(|server| server.name != "etcd");
+    }
+
+    pub(crate) async fn start_etcd(&self) -> Result {
+        if self.running.lock().iter().any(|server| server.name == "etcd") {
+            return Ok(());
+        }
         let socket = self.folder.state(ETCD.trim_start_matches("unix://"));
         folder::remove(&socket)?;
         let args = [

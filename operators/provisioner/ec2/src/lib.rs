@@ -105,7 +105,7 @@ impl Cloud for Ec2 {
 
     fn uses(&self) -> Vec<Access> {
         vec![
-            Access::watch::<ConfigMap>().within(Scope::own_namespace().named(launch::ROOT_CA)),
+            Access::watch::<ConfigMap>().within(Scope::operator_namespace().named(launch::ROOT_CA)),
             identity_access(),
         ]
     }

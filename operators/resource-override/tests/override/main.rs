@@ -3,6 +3,7 @@
 mod admission;
 mod certificates;
 mod continuity;
+mod crashes;
 mod lifecycle;
 mod one_node;
 mod preview;

@@ -64,7 +64,7 @@ impl Keeper<'_> {
     /// Returns the time until the next step, and whether a registration was changed.
     async fn step(&self) -> Result<(Duration, bool)> {
         let (cluster, registrations) = (self.cluster, self.registrations());
-        let (namespace, name) = (cluster.namespace(), secret_name(&cluster.hub.install));
+        let (namespace, name) = (cluster.operator_namespace(), secret_name(&cluster.hub.install));
         // Read after the registrations, and past the cache, it cannot be older than the bundle that they have.
         let stored = cluster.fetch::<Secret>((namespace, &name)).await?.unwrap_or_default();
         let bundles = registrations.iter().flat_map(|(_, object)| {
@@ -118,7 +118,9 @@ impl Keeper<'_> {
             let path = hook + "/clientConfig";
             let client = object.pointer(&path)?;
             let namespace = client["service"]["namespace"].as_str();
-            namespace.is_none_or(|namespace| namespace == self.cluster.namespace()).then_some((path, client))
+            namespace
+                .is_none_or(|namespace| namespace == self.cluster.operator_namespace())
+                .then_some((path, client))
         })
     }
 

@@ -86,7 +86,8 @@ fn open_port(pod: &mut PodSpec) {
 
 impl Served {
     fn daemon(self, install: &Install) -> Daemon {
-        let secret = Access::watch::<Secret>().within(Scope::own_namespace().named(secret_name(install)));
+        let secret =
+            Access::watch::<Secret>().within(Scope::operator_namespace().named(secret_name(install)));
         let mut declared = match self.certificates.0 {
             Source::Operator(_) => self.registrations(install).chain([secret.create().patch()]).collect(),
             _ => vec![secret],

@@ -70,7 +70,7 @@ async fn validate(disk: &Disk, review: &mut Review<Disk>) -> Result<(), Denial> 
 pub(super) fn operator() -> Operator {
     let hooks = Hooks::<Disk>::new()
         .version::<v1alpha1::Disk>()
-        .uses(Access::watch::<ConfigMap>().within(Scope::own_namespace()))
+        .uses(Access::watch::<ConfigMap>().within(Scope::operator_namespace()))
         .validate(validate)
         .defaults(async |disk, _| {
             disk.spec.zone.get_or_insert_with(|| "north".to_owned());

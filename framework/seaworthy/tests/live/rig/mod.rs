@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub(crate) use self::proxy::{Link, Proxy};
-pub(crate) use self::script::{Script, Scripts, Step, Wait, config_map, deployment};
+pub(crate) use self::script::{Gadget, Script, Scripts, Step, Wait, config_map, deployment};
 
 /// How long a test watches to show that nothing happens.
 pub(crate) const QUIET: Duration = Duration::from_secs(2);

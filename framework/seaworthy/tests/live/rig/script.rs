@@ -32,6 +32,12 @@ pub(crate) struct ScriptStatus {
     seen: String,
 }
 
+/// A kind that only one test installs.
+#[seaworthy::resource(group = "optional.seaworthy.dev", version = "v1", kind = "Gadget", namespaced)]
+pub(crate) struct GadgetSpec {
+    size: u8,
+}
+
 fn anything(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
@@ -42,6 +48,10 @@ pub(crate) enum Step {
     /// Each applies a ConfigMap, with an option.
     Adopt(Value),
     Replace(Value),
+    /// Applies an object of any kind.
+    Dynamic(Value),
+    /// The same, if its kind is installed.
+    Optional(Value),
     /// Applies a Deployment that rolls on its configuration.
     Roll(Value),
     /// Applies a Deployment, and then gates on it.
@@ -123,6 +133,7 @@ impl Scripts {
                 "Service" => drop(cx.apply::<Service>(from_value(child)?).await?),
                 "PriorityClass" => drop(cx.apply::<PriorityClass>(from_value(child)?).await?),
                 "Deployment" => drop(cx.apply::<Deployment>(from_value(child)?).await?),
+                "Gadget" => drop(cx.apply::<Gadget>(from_value(child)?).await?),
                 _ => {
                     let set = cx.apply::<StatefulSet>(from_value(child)?).await?;
                     cx.gate(&set, Policy::default()).await?;
@@ -130,6 +141,15 @@ impl Scripts {
             },
             Step::Adopt(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).adopting().await?),
             Step::Replace(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).replacing().await?),
+            Step::Dynamic(child) => drop(cx.apply_dynamic(from_value(child)?).await?),
+            Step::Optional(child) => {
+                if cx
+                    .is_installed(child["apiVersion"].as_str().unwrap(), child["kind"].as_str().unwrap())
+                    .await?
+                {
+                    cx.apply_dynamic(from_value(child)?).await?;
+                }
+            }
             Step::Roll(server) => {
                 drop(cx.apply::<Deployment>(from_value(server)?).rolling_on_config().await?)
             }

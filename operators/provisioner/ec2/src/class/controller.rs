@@ -37,6 +37,8 @@ impl Reconciler for Classes {
             spec.check().map_err(|problem| Stop::terminal("InvalidSpec", problem)),
         )?;
         let aws = self.cloud.aws(cx).await?;
+        // What follows may create an instance profile, and deletes launch templates.
+        cx.leading().await;
         let (subnets, groups, images, profile, stock) = tokio::join!(
             discovery::subnets(aws, &spec.subnet_selector_terms),
             discovery::security_groups(aws, &spec.security_group_selector_terms),

@@ -38,7 +38,7 @@ pub(super) fn for_node(
     if class.is_custom() {
         return Ok(class.user_data.clone().unwrap_or_default());
     }
-    let published = cluster.get::<ConfigMap>((cluster.namespace(), ROOT_CA))?;
+    let published = cluster.get::<ConfigMap>((cluster.operator_namespace(), ROOT_CA))?;
     let published = published.and_then(|it| Some(BASE64_STANDARD.encode(it.data.as_ref()?.get("ca.crt")?)));
     let authority = settings.authority.clone().or(published);
     let authority =

@@ -1,0 +1,81 @@
+//! The clients of a process: named after the operator, and counted.
+
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+use http::header::{HeaderValue, USER_AGENT};
+use kube::client::ClientBuilder;
+use tower::Service;
+
+use super::{Install, Term};
+use crate::Error;
+use crate::cache::SILENCE;
+use crate::metrics::Requests;
+
+pub(super) struct Clients {
+    /// Its requests fail once the term is over.
+    pub(super) guarded: kube::Client,
+    /// For watches and the Lease. kube's own retries would hide from these that they are down.
+    pub(super) watching: kube::Client,
+}
+
+impl Clients {
+    pub(super) fn new(
+        mut config: kube::Config,
+        install: &Install,
+        term: &Term,
+        requests: &Requests,
+    ) -> Result<Self, Error> {
+        let agent = HeaderValue::try_from(format!("{}/{}", install.name, install.version))
+            .map_err(|error| Error::run("make a user agent of the operator's name and version", &error))?;
+        config.headers.push((USER_AGENT, agent));
+        let mut for_watches = config.clone();
+        for_watches.default_retry = false;
+        for_watches.read_timeout = Some(SILENCE);
+        for_watches.reset_reader_on_write = true;
+
+        let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
+        let builder = |config| {
+            let count = |inner| Counted { inner, requests: requests.clone(), host: host.clone() };
+            let builder =
+                ClientBuilder::try_from(config).map_err(|error| Error::run("make a client", &error))?;
+            Ok(builder.with_layer(&tower::layer::layer_fn(count)))
+        };
+        let guard = tower::layer::layer_fn(|inner| term.guard(inner));
+        Ok(Self {
+            guarded: builder(config)?.with_layer(&guard).build(),
+            watching: builder(for_watches)?.build(),
+        })
+    }
+}
+
+struct Counted<S> {
+    inner: S,
+    requests: Requests,
+    host: String,
+}
+
+impl<S, In, Out> Service<http::Request<In>> for Counted<S>
+where
+    S: Service<http::Request<In>, Response = http::Response<Out>, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: http::Request<In>) -> Self::Future {
+        let (requests, host, method) =
+            (self.requests.clone(), self.host.clone(), request.method().to_string());
+        let reply = self.inner.call(request);
+        Box::pin(async move {
+            let reply = reply.await;
+            let code = reply.as_ref().map_or("<error>".to_owned(), |it| it.status().as_str().to_owned());
+            requests.get_or_create(&[("code", code), ("host", host), ("method", method)]).inc();
+            reply
+        })
+    }
+}
