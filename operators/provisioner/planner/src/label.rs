@@ -22,6 +22,7 @@ pub const OS: &str = "kubernetes.io/os";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Other names of well-known labels, each with the label that it repeats.
+#[doc(hidden)]
 pub const ALIASES: &[(&str, &str)] = &[
     ("beta.kubernetes.io/arch", ARCH),
     ("beta.kubernetes.io/os", OS),
@@ -32,6 +33,7 @@ pub const ALIASES: &[(&str, &str)] = &[
 ];
 
 /// The label that `key` is another name for, or `key` itself.
+#[doc(hidden)]
 pub fn canonical(key: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, label)| label)
 }

@@ -67,12 +67,14 @@ impl NewNode<'_> {
     }
 
     /// Whether its first choice has the instance type and capacity type of `node`.
+    #[doc(hidden)]
     pub fn is_like(&self, node: &Node) -> bool {
         node.label(label::INSTANCE_TYPE) == Some(&self.instance_type.name)
             && node.capacity_type() == self.offering.capacity_type
     }
 
     /// What it costs if the cloud picks the dearest of its types and zones.
+    #[doc(hidden)]
     pub fn highest_price(&self) -> Price {
         let offerings = self.instance_types.iter().flat_map(|kind| &kind.offerings);
         let allowed = offerings

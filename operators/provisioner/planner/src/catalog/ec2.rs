@@ -72,11 +72,13 @@ impl Shape {
     }
 
     /// How many pods get an address, if `reserved_enis` interfaces serve none. Two use the host's.
+    #[doc(hidden)]
     pub fn pods(&self, reserved_enis: i64) -> i64 {
         (self.enis - reserved_enis).max(0) * (self.ipv4_per_eni - 1) + 2
     }
 
     /// What EKS images reserve for the kubelet, unless they are told otherwise.
+    #[doc(hidden)]
     pub fn kube_reserved(&self) -> Resources {
         let mut reserved = Resources::default();
         reserved.set("cpu", self.reserved_millicores());

@@ -33,12 +33,14 @@ impl Catalog {
     }
 
     /// The values that the label `key` has on any of its offerings.
+    #[doc(hidden)]
     pub fn values(&self, key: &str) -> BTreeSet<&str> {
         let offerings = self.types.iter().flat_map(|kind| kind.offerings.iter().map(move |it| (kind, it)));
         offerings.filter_map(|(kind, offering)| kind.label(offering, key)).collect()
     }
 
     /// Whether the cloud sets the label `key`, so that a pool can select by it but cannot choose its value.
+    #[doc(hidden)]
     pub fn decides(&self, key: &str) -> bool {
         let key = label::canonical(key);
         [label::INSTANCE_TYPE, label::ZONE, label::REGION, label::CAPACITY_TYPE].contains(&key)

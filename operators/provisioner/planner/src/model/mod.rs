@@ -9,6 +9,7 @@ mod pool;
 mod resources;
 mod rules;
 mod selector;
+mod shared;
 mod storage;
 mod taint;
 mod template;

@@ -34,20 +34,26 @@ pub struct Pod {
     /// Whether it is being deleted.
     pub terminating: bool,
     /// Whether its containers have been started.
+    #[doc(hidden)]
     pub started: bool,
     /// Whether it has succeeded or failed, and so holds no room.
     pub finished: bool,
     /// Whether its Ready condition is True.
     pub ready: bool,
     /// Its annotation `karpenter.sh/do-not-disrupt`.
+    #[doc(hidden)]
     pub do_not_disrupt: Option<String>,
     /// Its `status.startTime`. It is kept only with `do_not_disrupt`, which may count from it.
+    #[doc(hidden)]
     pub start_time: Option<String>,
     /// Its `metadata.deletionTimestamp`: the time by which it should have stopped.
+    #[doc(hidden)]
     pub deletion_time: Option<String>,
     /// How long it is given to stop.
+    #[doc(hidden)]
     pub grace_seconds: u32,
     /// Its annotation `controller.kubernetes.io/pod-deletion-cost`.
+    #[doc(hidden)]
     pub deletion_cost: i32,
     pub(crate) gated: bool,
     pub(crate) requests: Arc<Resources>,
@@ -91,16 +97,19 @@ impl Pod {
     }
 
     /// Whether it only stands for room in a CapacityBuffer.
+    #[doc(hidden)]
     pub fn is_placeholder(&self) -> bool {
         self.is_owned_by("CapacityBuffer")
     }
 
     /// Whether it mounts a PersistentVolumeClaim.
+    #[doc(hidden)]
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty()
     }
 
     /// The names of the PersistentVolumeClaims that it mounts.
+    #[doc(hidden)]
     pub fn claim_names(&self) -> impl Iterator<Item = &str> {
         self.claims.iter().map(|(ClaimRef::Existing(name) | ClaimRef::Generated { name, .. })| name.as_str())
     }
@@ -116,6 +125,7 @@ impl Pod {
     }
 
     /// Adds the claim that a StatefulSet makes for the pod from `template`, in `class` or else the default class.
+    #[doc(hidden)]
     pub fn add_generated_claim(&mut self, template: &str, class: Option<String>) {
         let name = format!("{template}-{}", self.name);
         self.claims.push(ClaimRef::Generated { name, class });

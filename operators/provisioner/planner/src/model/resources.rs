@@ -1,5 +1,6 @@
 //! Amounts of named resources.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -11,22 +12,25 @@ use serde::{Deserialize, Deserializer};
 ///
 /// It deserializes from a Kubernetes resource list. Arithmetic saturates.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Resources(BTreeMap<String, i64>);
+pub struct Resources(Vec<(Cow<'static, str>, i64)>);
+
+/// Names that take no memory of their own. Every pod has a list, so it is kept as a sorted vector.
+const COMMON: [&str; 4] = ["cpu", "memory", "pods", "ephemeral-storage"];
 
 impl Resources {
     /// The amount of `name`, if it is listed.
     pub fn get(&self, name: &str) -> Option<i64> {
-        self.0.get(name).copied()
+        self.0.iter().find(|(known, _)| known == name).map(|(_, amount)| *amount)
     }
 
     /// Sets the amount of `name`.
     pub fn set(&mut self, name: &str, amount: i64) {
-        self.0.insert(name.to_owned(), amount);
+        self.put(name, amount, |_, new| new);
     }
 
     /// The amounts, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        self.0.iter().map(|(name, amount)| (&**name, *amount))
     }
 
     /// The amounts as Kubernetes quantities, by name.
@@ -60,23 +64,31 @@ impl Resources {
     }
 
     fn merge(&mut self, other: &Self, combine: impl Fn(i64, i64) -> i64) {
-        for (name, amount) in other.iter() {
-            match self.0.get_mut(name) {
-                Some(own) => *own = combine(*own, amount),
-                None => self.set(name, amount),
-            }
+        other.iter().for_each(|(name, amount)| self.put(name, amount, &combine));
+    }
+
+    /// Lists `amount`, or combines it with the amount that is listed.
+    fn put(&mut self, name: &str, amount: i64, combine: impl Fn(i64, i64) -> i64) {
+        if let Some((_, own)) = self.0.iter_mut().find(|(known, _)| known == name) {
+            *own = combine(*own, amount);
+            return;
         }
+        let at = self.0.partition_point(|(known, _)| **known < *name);
+        let common = COMMON.into_iter().find(|common| *common == name);
+        self.0.reserve_exact(1);
+        self.0.insert(at, (common.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
     }
 }
 
 impl<S: Into<String>> FromIterator<(S, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (S, Quantity)>>(quantities: I) -> Self {
-        let amounts = quantities.into_iter().map(|(name, quantity)| {
+        let mut resources = Self::default();
+        for (name, quantity) in quantities {
             let name = name.into();
             let amount = if name == "cpu" { quantity.milli() } else { quantity.whole() };
-            (name, i64::try_from(amount.max(0)).unwrap_or(i64::MAX))
-        });
-        Self(amounts.collect())
+            resources.set(&name, i64::try_from(amount.max(0)).unwrap_or(i64::MAX));
+        }
+        resources
     }
 }
 

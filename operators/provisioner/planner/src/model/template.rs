@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::meta::Metadata;
 use super::rules::{Affinity, HostPort, WireSpread};
+use super::shared::{LABELS, REQUESTS, RULES};
 use super::{ClaimRef, Labels, Pod, Requirement, Resources, Rules, Toleration};
 
 /// A workload's pod template. A Pod that has not been admitted yet reads as one too.
@@ -19,6 +20,7 @@ pub struct PodTemplate {
 
 impl PodTemplate {
     /// The labels of its pods.
+    #[doc(hidden)]
     pub fn labels_mut(&mut self) -> &mut Labels {
         &mut self.metadata.labels
     }
@@ -97,6 +99,7 @@ impl DaemonSet {
     }
 
     /// Whether it is the node plugin of this CSI driver, to judge by the socket folder that it mounts.
+    #[doc(hidden)]
     pub fn serves_driver(&self, driver: &str) -> bool {
         let mut paths = self.spec.template.spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
         paths.any(|host| host.path.split('/').any(|folder| folder == driver))
@@ -256,7 +259,7 @@ impl Spec {
             name: metadata.name,
             namespace,
             uid: metadata.uid,
-            labels: Arc::new(metadata.labels),
+            labels: LABELS.with(|it| it.share(metadata.labels)),
             node: self.node_name.filter(|name| !name.is_empty()),
             nominated_node: None,
             priority: self.priority,
@@ -272,8 +275,8 @@ impl Spec {
                 as u32,
             deletion_cost: metadata.annotations.deletion_cost.and_then(|it| it.parse().ok()).unwrap_or(0),
             gated: !self.scheduling_gates.is_empty(),
-            requests: Arc::new(requests),
-            rules: Arc::new(rules),
+            requests: REQUESTS.with(|it| it.share(requests)),
+            rules: RULES.with(|it| it.share(rules)),
         }
     }
 

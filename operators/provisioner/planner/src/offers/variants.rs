@@ -27,6 +27,7 @@ impl Pool {
     }
 
     /// A label of the pool's own for which no value meets all of its requirements.
+    #[doc(hidden)]
     pub fn contradiction(&self) -> Option<&str> {
         let mut keys =
             self.requirements.iter().map(|it| it.key.as_str()).filter(|key| !self.catalog.decides(key));

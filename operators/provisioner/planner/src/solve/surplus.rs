@@ -8,6 +8,7 @@ use crate::model::Pod;
 
 /// The bound pods that have not started and never will, because their node's CSINode allows fewer volumes than
 /// its pods have. kube-scheduler binds such pods if the node takes pods before that limit is known.
+#[doc(hidden)]
 pub fn surplus_pods<'a>(snapshot: &Snapshot<'a>) -> Vec<&'a Pod> {
     let limits: FxHashMap<_, _> = snapshot.csi_nodes.iter().map(|it| (&it.name, &it.drivers)).collect();
     let mut pods = snapshot.pods.clone();

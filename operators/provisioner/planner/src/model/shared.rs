@@ -1,0 +1,37 @@
+//! One copy of what the replicas of a workload have in common.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxBuildHasher;
+
+use super::{Labels, Resources, Rules};
+
+/// How many values of each type a thread remembers.
+const SLOTS: usize = 1024;
+
+thread_local! {
+    pub(super) static LABELS: Recent<Labels> = Recent::new();
+    pub(super) static REQUESTS: Recent<Resources> = Recent::new();
+    pub(super) static RULES: Recent<Rules> = Recent::new();
+}
+
+/// Values that were read lately, by hash. It has a fixed size and keeps none of them alive.
+pub(super) struct Recent<T>(RefCell<Vec<Weak<T>>>);
+
+impl<T: Eq + Hash> Recent<T> {
+    /// An equal value that is still in use, or else `value`.
+    pub(super) fn share(&self, value: T) -> Arc<T> {
+        let slot = &mut self.0.borrow_mut()[FxBuildHasher.hash_one(&value) as usize % SLOTS];
+        slot.upgrade().filter(|known| **known == value).unwrap_or_else(|| {
+            let value = Arc::new(value);
+            *slot = Arc::downgrade(&value);
+            value
+        })
+    }
+
+    fn new() -> Self {
+        Self(RefCell::new(vec![Weak::new(); SLOTS]))
+    }
+}
