@@ -1,5 +1,6 @@
 //! The project's commands: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod check;
 mod demo;
@@ -64,6 +65,7 @@ enum Command {
         ec2: bool,
     },
     E2e(e2e::E2e),
+    Bench(bench::Bench),
     /// Make a standalone operator project, with a resource, a reconciler and a test
     New(new::Options),
     /// The background process behind `deploy`
@@ -124,6 +126,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Image(image) => image.run(&[OVERRIDE, PROVISIONER]).await,
         Command::Codegen { command, ec2 } => codegen(command, ec2).await,
         Command::E2e(e2e) => until_interrupted(e2e.run()).await,
+        Command::Bench(bench) => until_interrupted(bench.run()).await,
         Command::New(options) => new::run(&options),
         Command::Supervise { dir } => {
             // The client logs each refused connection, of which a starting API server causes many.

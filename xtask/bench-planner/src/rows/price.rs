@@ -1,0 +1,54 @@
+//! What plans cost on the real catalog, beside Karpenter's and a lower bound.
+
+use anyhow::{Result, ensure};
+
+use super::{KARPENTER, KARPENTER_RUNS, PRICE, SEAWORTHY};
+use crate::bound::lower_bound;
+use crate::report::{count, difference, series, target};
+use crate::sides::Sides;
+use crate::workloads::{self, Fleet};
+
+const FLEETS: [(&str, Fleet); 5] = [
+    ("general", Fleet::General),
+    ("up to 16 CPUs", Fleet::Small),
+    ("spot and arm64", Fleet::Spot),
+    ("with GPUs", Fleet::Gpu),
+    ("any type", Fleet::Any),
+];
+
+pub(crate) fn price(sides: &Sides) -> Result<()> {
+    let (mut over_bound, mut over_karpenter) = (Vec::new(), Vec::new());
+    for (name, fleet) in FLEETS {
+        for pods in [200, 2_000] {
+            let work = &format!("Price: {name}, {} pods", count(pods));
+            let workload = workloads::mixed(fleet, pods);
+            let case = sides.write(work, &workload)?;
+            let ours = series(work, PRICE, SEAWORTHY, [sides.seaworthy(&case)?.price]);
+            // Karpenter's plan varies from run to run. Its best one counts.
+            let theirs = sides.karpenter(&case, KARPENTER_RUNS)?.and_then(|runs| {
+                series(work, PRICE, KARPENTER, runs.iter().map(|it| it.price));
+                runs.iter().map(|it| it.price).reduce(f64::min)
+            });
+            let bound = series(work, PRICE, "lower bound", [lower_bound(&workload)?]);
+            let least = theirs.map_or(ours, |theirs| theirs.min(ours));
+            ensure!(bound <= least * 1.000_001, "{work}: a plan is cheaper than the lower bound");
+            over_bound.push(ours / bound);
+            over_karpenter.extend(theirs.map(|theirs| ours / theirs));
+        }
+    }
+    let work = &format!("Price: {} mixed workloads", over_bound.len());
+    if !over_karpenter.is_empty() {
+        let (mean, worst) = mean_and_worst(&over_karpenter);
+        target(work, "10% cheaper than Karpenter on average", &difference(mean), mean <= 0.9);
+        target(work, "never dearer", &format!("{} at worst", difference(worst)), worst <= 1.0);
+    }
+    let (mean, worst) = mean_and_worst(&over_bound);
+    let [mean_percent, worst_percent] = [mean, worst].map(|ratio| (ratio - 1.0) * 100.0);
+    let measured = format!("{worst_percent:.1}% at worst, {mean_percent:.1}% on average");
+    target(work, "within 5% of the lower bound", &measured, worst <= 1.05);
+    Ok(())
+}
+
+fn mean_and_worst(ratios: &[f64]) -> (f64, f64) {
+    (ratios.iter().sum::<f64>() / ratios.len() as f64, ratios.iter().copied().fold(0.0, f64::max))
+}
