@@ -157,6 +157,11 @@ impl Access {
         self
     }
 
+    /// Caches the children of a kind.
+    pub(crate) fn own<K: Object>() -> Self {
+        Self::to::<K>().cached_as(Projection::packed::<K>()).role(Role::Owned)
+    }
+
     /// Caches a kind as plain JSON.
     pub(crate) fn watch_json(kind: Kind) -> Self {
         Self::to_kind(kind).cached_as(Projection::json())

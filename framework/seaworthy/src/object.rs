@@ -30,7 +30,7 @@ impl<K> Object for K where
 
 /// What a cache keeps of a kind.
 ///
-/// Every [`Object`] is a view of itself, less its `managedFields`. For a kind with many objects,
+/// No view is shown `managedFields`. Every [`Object`] is a view of itself. For a kind with many objects,
 /// write a small type with only the fields that you read:
 ///
 /// ```
@@ -74,9 +74,6 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
         false
     }
 
-    /// Drops what is not worth its memory, before the view is cached.
-    fn trim(&mut self) {}
-
     /// The whole object, if this view is one.
     #[doc(hidden)]
     fn to_json(&self) -> Option<serde_json::Value> {
@@ -86,10 +83,6 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
 
 impl<K: Object> View for K {
     type Of = K;
-
-    fn trim(&mut self) {
-        self.meta_mut().managed_fields = None;
-    }
 
     fn to_json(&self) -> Option<serde_json::Value> {
         serde_json::to_value(self).ok()

@@ -132,8 +132,7 @@ impl Trial<'_> {
         self.cluster.start_etcd().await?;
         self.cluster.start_api_server().await?;
         let start = Instant::now();
-        let app = json!({"apiVersion": API_VERSION, "kind": "WebApp", "spec": {"image": "app:1"}});
-        self.apps.patch_metadata("late", &PatchParams::apply("bench"), &Patch::Apply(app)).await?;
+        self.apply("late", 1).await?;
         self.cluster
             .wait_for(&self.cluster.api::<ConfigMap>("default"), "late", "to exist", |_| true)
             .await?;
@@ -154,19 +153,19 @@ impl Trial<'_> {
             ready.len() == APPS
         });
         let converged = converged.await?;
-        let (spec, params) = (
-            json!({"image": "app:1", "env": {"RELEASE": generation.to_string()}}),
-            PatchParams::apply("bench"),
-        );
-        let patch = Patch::Apply(json!({"apiVersion": API_VERSION, "kind": "WebApp", "spec": spec}));
-        let apply = async |number| {
-            self.apps.patch_metadata(&format!("app-{number}"), &params, &patch).await?;
-            anyhow::Ok(())
-        };
+        let apply = async |number| self.apply(&format!("app-{number}"), generation).await;
         let start = Instant::now();
         let applied = stream::iter(0..APPS).map(apply).buffer_unordered(8).try_collect::<()>();
         let (end, ()) = tokio::try_join!(converged, applied)?;
         self.finish(work, end - start).await
+    }
+
+    async fn apply(&self, name: &str, release: i64) -> Result<()> {
+        let spec = json!({"image": "app:1", "env": {"RELEASE": release.to_string()}});
+        let app =
+            json!({"apiVersion": API_VERSION, "kind": "WebApp", "metadata": {"name": name}, "spec": spec});
+        self.apps.patch_metadata(name, &PatchParams::apply("bench"), &Patch::Apply(app)).await?;
+        Ok(())
     }
 
     /// What an operator does after it has reported success counts too.

@@ -1,22 +1,19 @@
 //! What a cache holds for one object.
 
-use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Raw;
-use crate::Error;
+use super::projection::{Erased, Packed};
+use super::{Projection, Raw};
 use crate::children::{KINDS, Stamp};
 use crate::object::{Kind, ObjectKey, View};
+use crate::{Error, text};
 
 /// On a resource: it gets no pass, unless it is being deleted.
 pub(crate) const PAUSE: &str = "seaworthy.dev/paused";
-
-type Erased = dyn Any + Send + Sync;
-type Decoded = Result<(Arc<Erased>, Vec<String>), String>;
 
 pub(crate) struct Entry {
     pub(crate) key: ObjectKey,
@@ -40,7 +37,7 @@ pub(crate) struct Entry {
 }
 
 /// Something that a pass can read, and so be woken by.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Topic {
     All,
     Namespace(Arc<str>),
@@ -48,47 +45,6 @@ pub(crate) enum Topic {
     /// The objects whose owner has this UID.
     Owner(Arc<str>),
     Index(Arc<str>),
-}
-
-/// A [`View`] without its type.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Projection {
-    pub(crate) id: TypeId,
-    decode: fn(&Raw) -> Decoded,
-    same: fn(&Erased, &Erased) -> bool,
-    to_json: fn(&Erased) -> Option<Value>,
-}
-
-impl Projection {
-    pub(crate) fn of<V: View>() -> Self {
-        Self {
-            id: TypeId::of::<V>(),
-            decode: |raw| {
-                let mut view: V = raw.decode()?;
-                view.trim();
-                let index = view.index();
-                Ok((Arc::new(view), index))
-            },
-            to_json: |view| view.downcast_ref::<V>()?.to_json(),
-            same: |old, new| {
-                old.downcast_ref::<V>().zip(new.downcast_ref()).is_some_and(|(old, new)| old.same_as(new))
-            },
-        }
-    }
-
-    /// The whole object as a [`Value`], less its `managedFields`.
-    pub(crate) fn json() -> Self {
-        Self {
-            id: TypeId::of::<Value>(),
-            decode: |raw| {
-                let mut object: Value = raw.decode()?;
-                object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("managedFields"));
-                Ok((Arc::new(object), Vec::new()))
-            },
-            to_json: |object| object.downcast_ref().cloned(),
-            same: |_, _| false,
-        }
-    }
 }
 
 impl Entry {
@@ -139,7 +95,13 @@ impl Entry {
         let decode =
             |problem: &str| Error::Decode { object: kind.describe(&self.key), problem: problem.to_owned() };
         match &self.value {
-            Ok(value) => value.clone().downcast().map_err(|_| decode("it is cached as another type")),
+            Ok(value) => match value.downcast_ref::<Packed>() {
+                Some(packed) => packed.unpack().map(Arc::new).map_err(|problem| {
+                    warn_undecodable(kind, &self.key, &problem);
+                    decode(&problem)
+                }),
+                None => value.clone().downcast().map_err(|_| decode("it is cached as another type")),
+            },
             Err(problem) => Err(decode(problem)),
         }
     }
@@ -175,4 +137,12 @@ impl Entry {
             && self.filed_under == other.filed_under
             && matches!((&self.value, &other.value), (Ok(old), Ok(new)) if (projection.same)(&**old, &**new))
     }
+}
+
+pub(super) fn warn_undecodable(kind: &Kind, key: &ObjectKey, problem: &str) {
+    tracing::warn!(
+        object = kind.describe(key),
+        problem = text::message(problem),
+        "an object cannot be decoded"
+    );
 }

@@ -1,6 +1,7 @@
 //! Caches: one watch for each kind, selection and projection, which also sees this process's own writes.
 
 mod entry;
+mod projection;
 mod raw;
 mod registry;
 mod selection;
@@ -15,7 +16,8 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::DropGuard;
 
-pub(crate) use self::entry::{Entry, PAUSE, Projection, Topic};
+pub(crate) use self::entry::{Entry, PAUSE, Topic};
+pub(crate) use self::projection::Projection;
 pub(crate) use self::raw::Raw;
 pub(crate) use self::registry::Caches;
 pub(crate) use self::selection::Selection;

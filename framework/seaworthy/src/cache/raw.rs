@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use kube::core::{ApiResource, DynamicResourceScope};
@@ -13,8 +14,8 @@ use serde_json::value::RawValue;
 pub(crate) struct Raw {
     pub(crate) meta: ObjectMeta,
     pub(crate) status: Option<Box<RawValue>>,
-    /// The field sets of server-side applies, by manager.
-    applied: Vec<(String, Box<RawValue>)>,
+    /// Where in `json` they are. They are half of an object, and only a child's are of use.
+    managed_fields: Option<Range<usize>>,
     json: Box<RawValue>,
 }
 
@@ -50,37 +51,53 @@ impl Raw {
     }
 
     pub(crate) fn fields_applied_by(&self, manager: &str) -> Option<&RawValue> {
-        self.applied.iter().find(|(name, _)| name == manager).map(|(_, fields)| &**fields)
+        let text = &self.json.get()[self.managed_fields.clone()?];
+        // A search is much quicker than a parse, and most objects have no apply.
+        let entries: Vec<Managed> = text.contains("Apply").then(|| serde_json::from_str(text).ok())??;
+        let is_it =
+            |it: &Managed| it.manager == manager && it.operation == "Apply" && it.subresource.is_empty();
+        entries.into_iter().find(is_it)?.fields_v1
     }
 
     pub(super) fn without_status(&self) -> Option<Self> {
         let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(self.json.get()).ok()?;
         fields.remove("status");
-        Some(Self { json: serde_json::value::to_raw_value(&fields).ok()?, ..self.clone() })
+        serde_json::from_str(&serde_json::to_string(&fields).ok()?).ok()
+    }
+
+    pub(super) fn without_managed_fields(&self) -> Box<str> {
+        let json = self.json.get();
+        match &self.managed_fields {
+            Some(place) => [&json[..place.start], "null", &json[place.end..]].concat().into(),
+            None => json.into(),
+        }
     }
 
     /// Decodes the object, or says which field is wrong and how.
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
-        // Tracking the path is slow, so it is done only to explain a failure.
-        serde_json::from_str(self.json.get()).or_else(|_| {
-            let mut json = serde_json::Deserializer::from_str(self.json.get());
-            serde_path_to_error::deserialize(&mut json).map_err(|error| {
-                // The position moves with every write, and a message that moves would be written again.
-                let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
-                error.to_string().replace(&position, "")
-            })
-        })
+        decode(self.json.get())
     }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    // Tracking the path is slow, so it is done only to explain a failure.
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            // The position moves with every write, and a message that moves would be written again.
+            let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+            error.to_string().replace(&position, "")
+        })
+    })
 }
 
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let Head { metadata, status } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
-        let applied = (metadata.managed_fields.into_iter().flatten())
-            .filter(|entry| entry.operation == "Apply" && entry.subresource.is_empty())
-            .filter_map(|entry| Some((entry.manager.into_owned(), entry.fields_v1?.to_owned())))
-            .collect();
+        let managed_fields = metadata.managed_fields.map(|fields| {
+            let start = fields.get().as_ptr().addr() - json.get().as_ptr().addr();
+            start..start + fields.get().len()
+        });
         let meta = ObjectMeta {
             name: metadata.name,
             namespace: metadata.namespace,
@@ -95,7 +112,7 @@ impl<'de> Deserialize<'de> for Raw {
             deletion_grace_period_seconds: metadata.deletion_grace_period_seconds,
             ..ObjectMeta::default()
         };
-        Ok(Self { meta, status, applied, json })
+        Ok(Self { meta, status, managed_fields, json })
     }
 }
 
@@ -151,7 +168,7 @@ struct Meta<'a> {
     deletion_timestamp: Option<Time>,
     deletion_grace_period_seconds: Option<i64>,
     #[serde(borrow)]
-    managed_fields: Option<Vec<Managed<'a>>>,
+    managed_fields: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
 //! The contents of a cache. It merges a watch with replies to our own requests, and never goes back in time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::tracker::Reader;
@@ -13,8 +13,9 @@ type Listener = Box<dyn Fn(&ObjectKey, Option<&Entry>, Option<&Entry>) + Send>;
 pub(crate) struct Store {
     projection: Projection,
     slots: BTreeMap<ObjectKey, Slot>,
-    index: HashMap<Topic, BTreeSet<ObjectKey>>,
-    readers: HashMap<Topic, HashMap<u64, Arc<Reader>>>,
+    /// This and `readers` are flat, since most topics have one member. No key is `None`, which begins a range.
+    index: BTreeSet<(Topic, Option<ObjectKey>)>,
+    readers: BTreeMap<(Topic, u64), Arc<Reader>>,
     listeners: Vec<Listener>,
     /// The watch has delivered everything up to this version.
     delivered: u64,
@@ -43,8 +44,8 @@ impl Store {
         Self {
             projection,
             slots: BTreeMap::new(),
-            index: HashMap::new(),
-            readers: HashMap::new(),
+            index: BTreeSet::new(),
+            readers: BTreeMap::new(),
             listeners: Vec::new(),
             delivered: 0,
             round: 0,
@@ -65,9 +66,10 @@ impl Store {
                 .take_while(|(key, _)| key.namespace() == Some(namespace))
                 .filter_map(|(_, slot)| slot.entry.clone())
                 .collect(),
-            Topic::Owner(_) | Topic::Index(_) => {
-                self.index.get(topic).into_iter().flatten().filter_map(|key| self.get(key)).collect()
-            }
+            Topic::Owner(_) | Topic::Index(_) => (self.index.range((topic.clone(), None)..))
+                .take_while(|(filed, _)| filed == topic)
+                .filter_map(|(_, key)| self.get(key.as_ref()?))
+                .collect(),
         }
     }
 
@@ -79,16 +81,11 @@ impl Store {
     }
 
     pub(super) fn subscribe(&mut self, topic: Topic, reader: &Arc<Reader>) {
-        self.readers.entry(topic).or_default().insert(reader.id, reader.clone());
+        self.readers.insert((topic, reader.id), reader.clone());
     }
 
     pub(super) fn unsubscribe(&mut self, topic: &Topic, reader: &Reader) {
-        if let Some(readers) = self.readers.get_mut(topic) {
-            readers.remove(&reader.id);
-            if readers.is_empty() {
-                self.readers.remove(topic);
-            }
-        }
+        self.readers.remove(&(topic.clone(), reader.id));
     }
 
     /// The watch delivered a new state.
@@ -197,7 +194,7 @@ impl Store {
     }
 
     pub(super) fn wake_all(&self) {
-        self.readers.values().flat_map(HashMap::values).for_each(|reader| reader.wake(NOT_OURS));
+        self.readers.values().for_each(|reader| reader.wake(NOT_OURS));
     }
 
     fn is_ahead_of(&self, entry: &Entry) -> bool {
@@ -235,15 +232,10 @@ impl Store {
             return;
         }
         for topic in old.iter().flat_map(|entry| &entry.filed_under) {
-            if let Some(keys) = self.index.get_mut(topic) {
-                keys.remove(key);
-                if keys.is_empty() {
-                    self.index.remove(topic);
-                }
-            }
+            self.index.remove(&(topic.clone(), Some(key.clone())));
         }
         for topic in new.iter().flat_map(|entry| &entry.filed_under) {
-            self.index.entry(topic.clone()).or_default().insert(key.clone());
+            self.index.insert((topic.clone(), Some(key.clone())));
         }
     }
 
@@ -259,7 +251,7 @@ impl Store {
         let general = [Topic::All, Topic::Object(key.clone())];
         let filed = old.into_iter().chain(new).flat_map(|entry| &entry.filed_under);
         for topic in general.iter().chain(&namespace).chain(filed) {
-            for reader in self.readers.get(topic).into_iter().flat_map(HashMap::values) {
+            for (_, reader) in self.readers.range((topic.clone(), 0)..=(topic.clone(), u64::MAX)) {
                 reader.wake(version);
             }
         }

@@ -1,6 +1,6 @@
 //! Remembers what a pass read, so that a change to any of it runs the pass again.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -13,7 +13,7 @@ use crate::queue::{Cause, Queue};
 /// The subscriptions of one queued object. They end when it is dropped.
 pub(crate) struct Tracker {
     reader: Arc<Reader>,
-    interests: Mutex<HashMap<(usize, Topic), Interest>>,
+    interests: Mutex<BTreeMap<(usize, Topic), Interest>>,
 }
 
 pub(super) struct Reader {
@@ -57,7 +57,7 @@ impl Tracker {
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        for ((_, topic), interest) in self.interests.get_mut().drain() {
+        for ((_, topic), interest) in std::mem::take(self.interests.get_mut()) {
             interest.cache.store().unsubscribe(&topic, &self.reader);
         }
     }

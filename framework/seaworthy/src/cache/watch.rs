@@ -9,6 +9,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::entry::warn_undecodable;
 use super::{Cache, Raw};
 use crate::backoff::Backoff;
 use crate::object::ObjectKey;
@@ -27,6 +28,8 @@ pub(crate) struct Health {
 /// How often a kind that is not installed is looked for. To watch definitions would take further permissions.
 pub(crate) const INSTALL_POLL: Duration = Duration::from_secs(10);
 
+/// A page of a list is held twice while it is read, and every cache lists at the start.
+const PAGE: u32 = 100;
 /// The server ends each watch after this many seconds, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 60;
 /// How long a list or a watch may be silent.
@@ -48,7 +51,10 @@ pub(super) fn run(cache: &Arc<Cache>, client: Client) -> impl Future<Output = ()
         Some(namespace) => Api::namespaced_with(client, namespace, &*cache.kind.api),
         None => Api::all_with(client, &*cache.kind.api),
     };
-    let mut config = watcher::Config::default().timeout(WATCH_SECONDS).labels_from(&cache.selection.labels);
+    let mut config = watcher::Config::default()
+        .page_size(PAGE)
+        .timeout(WATCH_SECONDS)
+        .labels_from(&cache.selection.labels);
     if let Some(name) = &cache.selection.name {
         config = config.fields(&format!("metadata.name={name}"));
     }
@@ -100,8 +106,7 @@ fn feed(cache: &Cache, event: Event<Raw>) {
         if let Some(problem) = entry.problem()
             && cache.store().get(&entry.key).is_none_or(|old| old.problem() != Some(problem))
         {
-            let (object, problem) = (cache.kind.describe(&entry.key), text::message(problem));
-            tracing::warn!(object, problem, "an object cannot be decoded");
+            warn_undecodable(&cache.kind, &entry.key, problem);
         }
         entry
     };

@@ -120,7 +120,7 @@ impl Controller {
     /// As [`Controller::owns`], with permissions for `scope` alone. Secrets and webhook configurations deserve it.
     pub fn owns_within<K: Object>(mut self, scope: Scope) -> Self {
         let descendants = gate::sources(&Kind::of::<K>(), &scope);
-        self.declared.push(Access::watch::<K>().within(scope).create().patch().delete().role(Role::Owned));
+        self.declared.push(Access::own::<K>().within(scope).create().patch().delete());
         self.declared.extend(descendants.into_iter().map(|access| access.role(Role::Descendant)));
         // `blockOwnerDeletion` needs the second where the API server enforces owner permissions.
         self.primary = self.primary.patch().subresource("finalizers", "update");

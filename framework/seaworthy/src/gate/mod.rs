@@ -213,7 +213,10 @@ impl Context {
         let mut memory = self.memory.lock();
         match memory.gates.iter().position(|known| known.is_for(&reading.workload, &reading.policy)) {
             Some(place) => memory.gates[place] = record,
-            None => memory.gates.push(record),
+            None => {
+                memory.gates.reserve_exact(1);
+                memory.gates.push(record);
+            }
         }
         let open = reading.open;
         self.findings.gates.push(reading);

@@ -16,8 +16,8 @@ const NOTABLE: Duration = Duration::from_secs(2);
 const SHORTFALL: Duration = Duration::from_secs(5);
 /// How long the first replicas must serve while the others are still starting.
 const SERVING: Duration = Duration::from_secs(10);
-/// How long a reason that every start passes through must last.
-const ROUTINE: Duration = Duration::from_secs(60);
+/// How long a reason that every start passes through must last. A busy control plane is the usual cause.
+const ROUTINE: Duration = LONGEST;
 /// However the reasons flap, status is at most this old.
 const LONGEST: Duration = Duration::from_secs(120);
 
