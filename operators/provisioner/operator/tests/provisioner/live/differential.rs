@@ -22,8 +22,12 @@ async fn the_real_scheduler_agrees_with_the_plan() -> Result {
         ((from.parse().unwrap()..to.parse().unwrap()).collect(), Vec::new());
     for seeds in seeds.chunks(BATCH) {
         let rig = Rig::start().await?;
+        let version = rig.version().await?;
         let cases = |role: &str| {
-            seeds.iter().map(|seed| Case::new(*seed, format!("{role}-{seed}"))).collect::<Vec<_>>()
+            seeds
+                .iter()
+                .map(|seed| Case::new(*seed, format!("{role}-{seed}")).on(version))
+                .collect::<Vec<_>>()
         };
         let (pinned, live) = (cases("pinned"), cases("live"));
         let mut found = try_join_all(pinned.iter().map(|case| is_accepted(&rig, case))).await?.concat();

@@ -60,6 +60,16 @@ impl Case {
         case
     }
 
+    /// Before Kubernetes 1.34 a pod has no resources of its own, so its container asks for them.
+    pub(super) fn on(mut self, version: (u32, u32)) -> Self {
+        for pod in self.pods.iter_mut().filter(|_| version < (1, 34)) {
+            if let Some(resources) = pod["spec"].as_object_mut().unwrap().remove("resources") {
+                pod["spec"]["containers"][0]["resources"] = resources;
+            }
+        }
+        self
+    }
+
     pub(super) fn text(&self) -> String {
         json!([&self.setting[..], &self.pods, &self.pools].concat()).to_string()
     }
