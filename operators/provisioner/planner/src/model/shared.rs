@@ -32,6 +32,6 @@ impl<T: Eq + Hash> Recent<T> {
     }
 
     fn new() -> Self {
-        Self(RefCell::new(vec![Weak::new(); SLOTS]))
+        Self(RefCell::new((0..SLOTS).map(|_| Weak::new()).collect()))
     }
 }
