@@ -53,6 +53,11 @@ impl Process {
         self.mebibytes("VmRSS:")
     }
 
+    /// Without the program's own pages, which the kernel can take back and so hide a leak.
+    pub(super) fn heap(&self) -> Result<f64> {
+        self.mebibytes("RssAnon:")
+    }
+
     /// How many passes a controller or task has made. It is 0 until the process serves its metrics.
     pub(super) async fn passes(&self, controller: &str) -> Result<f64> {
         let Ok(mut stream) = TcpStream::connect((&*self.address, 8081)).await else {

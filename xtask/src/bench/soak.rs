@@ -66,18 +66,16 @@ async fn churn(cluster: &Cluster, processes: &[(&str, Process)], results: &mut R
             delete(cluster, before).await?;
         }
         for ((_, process), samples) in processes.iter().zip(&mut quarters) {
-            samples[quarter].push(process.memory()?);
+            samples[quarter].push(process.heap()?);
         }
         rounds += 1;
     }
     for ((name, _), [_, early, _, late]) in processes.iter().zip(quarters) {
-        for (measure, samples) in
-            [("memory in minutes 5 to 10", &early), ("memory in minutes 15 to 20", &late)]
-        {
+        for (measure, samples) in [("heap in minutes 5 to 10", &early), ("heap in minutes 15 to 20", &late)] {
             samples.iter().for_each(|sample| results.sample(name, (measure, "MiB"), OURS, *sample));
         }
         let growth = 100.0 * (quantile(&late, 0.5) / quantile(&early, 0.5) - 1.0);
-        results.target(name, "memory grows by less than 5%", format!("{growth:+.1}%"), growth < 5.0);
+        results.target(name, "heap grows by less than 5%", format!("{growth:+.1}%"), growth < 5.0);
     }
     Ok(rounds)
 }
