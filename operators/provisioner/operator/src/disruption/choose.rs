@@ -1,6 +1,6 @@
 //! Finds the next move: for expired nodes, then empty ones, drifted ones, and those that cost too much.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use seaworthy::kube::Resource;
 use seaworthy::kube::api::Patch;
@@ -8,11 +8,11 @@ use seaworthy::prelude::*;
 use seaworthy_planner::model::{Node, NodeState};
 use seaworthy_planner::{NewNode, Price, Snapshot, Stay, consolidate, vacate};
 
-use super::Pass;
 use super::activity::fingerprint;
 use super::moves::places;
 use super::ratchet::Situation;
 use super::review::{Member, PACE, Selection};
+use super::{Obstacle, Pass};
 use crate::Cloud;
 use crate::api::{NodeClaim, Reason, later};
 use crate::purchase::Purpose;
@@ -27,7 +27,20 @@ impl<'a, C: Cloud> Pass<'a, C> {
         Ok(self.replace_expired(&snapshot).await?
             || self.shrink(Reason::Empty, &snapshot).await?
             || self.replace_drifted(&snapshot).await?
-            || self.shrink(Reason::Underutilized, &snapshot).await?)
+            || self.shrink_underutilized(&snapshot).await?)
+    }
+
+    /// Empty nodes that only wait for their quiet period take no pods: they will go without an eviction.
+    async fn shrink_underutilized(&mut self, snapshot: &Snapshot<'a>) -> Result<bool> {
+        let mut resting = HashMap::new();
+        for (node, obstacle) in self.review.select(Reason::Empty, &self.buffered).blocked {
+            if matches!(obstacle, Obstacle::NotQuiet { .. }) {
+                resting.entry(&node.name).or_insert_with(|| node.clone()).state = NodeState::Closed;
+            }
+        }
+        let mut snapshot: Snapshot<'_> = snapshot.clone();
+        snapshot.nodes.iter_mut().for_each(|node| *node = resting.get(&node.name).unwrap_or(node));
+        self.shrink(Reason::Underutilized, &snapshot).await
     }
 
     async fn replace_expired(&mut self, snapshot: &Snapshot<'a>) -> Result<bool> {
@@ -124,7 +137,7 @@ impl<'a, C: Cloud> Pass<'a, C> {
         }
     }
 
-    async fn shrink(&mut self, reason: Reason, snapshot: &Snapshot<'a>) -> Result<bool> {
+    async fn shrink(&mut self, reason: Reason, snapshot: &Snapshot<'_>) -> Result<bool> {
         let Selection { mut candidates, mut allowed, .. } = self.select(reason);
         let (mut tried, mut standings) = (HashSet::new(), BTreeMap::new());
         if reason == Reason::Underutilized {

@@ -151,8 +151,14 @@ async fn a_buffer_keeps_warm_room_and_refills_it() -> Result {
     let claims = rig.replaced("headroom", 2, &[]).await?;
     rig.wait_quiet(OPERATOR, Duration::from_secs(8)).await?;
     assert_eq!(rig.replaced("headroom", 2, &[]).await?.len(), 2);
-    let answer = rig.cli(&["explain", &format!("node/{}", claims[0].name_any())]).stdout;
-    assert!(answer.contains("its room is needed for CapacityBuffer headroom/web"), "{answer}");
+    for claim in &claims {
+        let explained = async || {
+            let answer = rig.cli(&["explain", &format!("node/{}", claim.name_any())]).stdout;
+            if answer.contains("NotQuiet") { Err(answer) } else { Ok(answer) }
+        };
+        let answer = rig.wait_until("the node to be old enough to judge", explained).await?;
+        assert!(answer.contains("its room is needed for CapacityBuffer headroom/web"), "{answer}");
+    }
     buffers.delete("web", &Default::default()).await?;
     rig.replaced("headroom", 1, &[]).await?;
     assert_eq!(rig.created("nodeclaims").await?, 4);

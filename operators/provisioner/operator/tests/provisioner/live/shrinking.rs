@@ -78,6 +78,27 @@ async fn a_scaled_down_cluster_settles_near_a_fresh_plan_within_every_budget() -
     rig.assert_settles().await
 }
 
+#[tokio::test]
+async fn no_pod_is_evicted_to_fill_a_node_that_has_just_become_empty() -> Result {
+    let rig = Rig::start().await?;
+    let requirements = json!([{"key": TYPE, "operator": "In", "values": ["m5.xlarge"]}]);
+    let changes = json!({"disruption": {"consolidateAfter": "5s"}, "template": {"spec": {"requirements": requirements}}});
+    rig.add_pool("a", json!({}), changes).await?;
+    for name in ["stays", "ends"] {
+        rig.apply_object(&deployment(name, "a", 1, "2500m", json!({}))).await?;
+    }
+    rig.running("app in (stays,ends)", 2).await?;
+    let before = rig.running("app=stays", 1).await?;
+    // By then both nodes may be consolidated.
+    rig.wait_quiet(OPERATOR, Duration::from_secs(16)).await?;
+
+    rig.apply_object(&deployment("ends", "a", 0, "2500m", json!({}))).await?;
+    rig.replaced("a", 1, &[]).await?;
+    assert_eq!(rig.evicted().await?, [""; 0]);
+    assert!(rig.running("app=stays", 1).await?.keys().eq(before.keys()));
+    Ok(())
+}
+
 /// Deployments of `size` pods in all.
 fn workloads(rng: &mut Rng, size: u32) -> Vec<Value> {
     let mut apps = vec![protected(deployment("careful", "a", 1, "500m", json!({})))];
