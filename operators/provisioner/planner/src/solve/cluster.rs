@@ -51,7 +51,7 @@ impl<'a> Cluster<'a> {
                 None => {}
             }
         }
-        waiting.sort_by(|(a, _), (b, _)| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        waiting.sort_by_cached_key(|&(pod, _)| (pod.namespace.as_str(), pod.name.as_str()));
 
         let (mut pending, mut seats, mut preemptors) = (Vec::new(), Vec::new(), Vec::new());
         let mut homes = Vec::new();

@@ -1,5 +1,7 @@
 //! Pending pods, gathered into classes and groups so that each question is asked once.
 
+use std::sync::Arc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cluster::Cluster;
@@ -50,6 +52,10 @@ impl<'a> Demand<'a> {
                 group_of.push(Err(at));
                 continue;
             }
+            if let Some(&Ok(group)) = group_of.last().filter(|_| repeats_last(cluster, index)) {
+                group_of.push(Ok(group));
+                continue;
+            }
             let labels: Vec<_> =
                 pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
             let class = class_keys.intern((&pod.namespace, labels, &*pod.rules, &mounts.reach));
@@ -71,8 +77,7 @@ impl<'a> Demand<'a> {
         }
 
         let mut catalogs = FxHashSet::default();
-        let catalogs =
-            cluster.pools.iter().filter(|pool| catalogs.insert(std::sync::Arc::as_ptr(&pool.catalog)));
+        let catalogs = cluster.pools.iter().filter(|pool| catalogs.insert(Arc::as_ptr(&pool.catalog)));
         let types = catalogs.flat_map(|pool| &pool.catalog.types).map(|kind| &kind.allocatable);
         let dimensions = Dimensions::new(
             groups.iter().map(|group| group.pod).chain(&cluster.daemons).map(Pod::requests),
@@ -87,6 +92,16 @@ impl<'a> Demand<'a> {
         }
         Self { dimensions, classes, groups, group_of, refused }
     }
+}
+
+/// Whether a pending pod is plainly in the group of the one before it, as most replicas are.
+fn repeats_last(cluster: &Cluster, index: usize) -> bool {
+    let [last, this] = [index - 1, index].map(|at| {
+        let pod = cluster.pending[at];
+        let shared = (Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.rules), Arc::as_ptr(&pod.requests));
+        (!pod.has_claims()).then_some((shared, pod.priority, cluster.homes[at].is_some(), &pod.namespace))
+    });
+    this.is_some() && this == last
 }
 
 /// The pod labels that some rule selects by. The others, such as a StatefulSet's ordinal, tell no pods apart.
