@@ -24,41 +24,37 @@ use crate::views::{PENDING, Seen};
 const NOMINATIONS: usize = 8;
 /// A nomination is only a hint, so a node waits no longer than this for its turn.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
-/// The longest that a turn goes on after the release, while the pods are bound.
-const LONGEST_BINDING: Duration = Duration::from_secs(2);
+/// The longest that a turn waits for the scheduler, before the release and again after it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The least time in which what the scheduler does can be seen.
 const GLANCE: Duration = Duration::from_millis(20);
+/// How often a pod is nominated, if the scheduler keeps clearing that.
+const ROUNDS: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Steering(Mutex<()>);
 
-/// One node's turn to be released.
-pub(super) struct Turn<'s> {
-    pods: Vec<Arc<Seen<Pod>>>,
-    _lock: Option<MutexGuard<'s, ()>>,
+/// One node's turn to be released. It is empty if no other node waits for it.
+#[derive(Default)]
+pub(super) struct Turn<'s>(Option<(MutexGuard<'s, ()>, Queue)>);
+
+/// The pending pods that could run on a node. The cache has a new `Arc` for each version of a pod, so two looks
+/// show whether the scheduler has written a verdict between them.
+struct Queue {
+    planned: Vec<Arc<Seen<Pod>>>,
+    rivals: Vec<Arc<Seen<Pod>>>,
 }
 
 impl Steering {
     /// Waits for the node's turn and nominates its pods, unless that would change nothing.
     pub(super) async fn begin(&self, claim: &NodeClaim, node: &Node, cx: &Context) -> Result<Turn<'_>> {
-        let planned: HashSet<_> = claim.planned_pods().filter_map(|key| key.split_once('/')).collect();
-        let pending = cx.find::<Seen<Pod>>(PENDING)?.into_iter();
-        let (pods, mut rivals): (Vec<_>, Vec<_>) =
-            pending.partition(|pod| planned.contains(&(&pod.namespace, &pod.name)));
-        rivals.retain(|pod| pod.runs_on(node));
-        let is_like =
-            |a: &Pod, b: &Pod| a.owner.is_some() && a.owner == b.owner && a.requests() == b.requests();
-        if pods.is_empty()
-            || rivals.is_empty()
-            || pods.iter().chain(&rivals).all(|pod| is_like(pod, &pods[0]))
-        {
-            return Ok(Turn { pods: Vec::new(), _lock: None });
+        if !Queue::of(claim, node, cx)?.is_contested() {
+            return Ok(Turn::default());
         }
-        let turn = Turn { pods, _lock: timeout(LONGEST_WAIT, self.0.lock()).await.ok() };
-        // The scheduler may still be trying pods because of the last release, so look whether the nominations stand.
-        for _ in 0..5 {
-            let mut open = turn.pending(cx)?;
-            open.retain(|pod| pod.nominated_node.is_none());
+        let lock = timeout(LONGEST_WAIT, self.0.lock()).await.ok();
+        let (deadline, mut queue) = (Instant::now() + LONGEST_PAUSE, Queue::of(claim, node, cx)?);
+        for _ in 0..ROUNDS {
+            let open: Vec<_> = queue.planned.iter().filter(|pod| pod.nominated_node.is_none()).collect();
             if open.is_empty() {
                 break;
             }
@@ -67,27 +63,55 @@ impl Steering {
             stream::iter(patches).buffer_unordered(NOMINATIONS).try_collect::<()>().await?;
             // A control plane that was slow to take our writes is as slow to show the scheduler's.
             let round_trip = start.elapsed() / open.len().div_ceil(NOMINATIONS) as u32;
-            sleep((round_trip * 5).clamp(GLANCE, LONGEST_BINDING)).await;
+            queue = Queue::of(claim, node, cx)?;
+            // A scheduler that is writing verdicts, as it does when a node joins, may yet come to these pods.
+            loop {
+                sleep((round_trip * 5).clamp(GLANCE, LONGEST_PAUSE)).await;
+                let before = std::mem::replace(&mut queue, Queue::of(claim, node, cx)?);
+                let is_still = before.pods().map(Arc::as_ptr).eq(queue.pods().map(Arc::as_ptr));
+                if is_still || lock.is_none() || Instant::now() >= deadline {
+                    break;
+                }
+            }
         }
-        Ok(turn)
+        Ok(Turn(lock.map(|lock| (lock, queue))))
     }
 }
 
 impl Turn<'_> {
-    /// Lets the next node go, once the scheduler has dealt with this one's pods.
+    /// Lets the next node go, once the scheduler has tried each pod that the release woke. Even the same verdict
+    /// is written again, since its message counts the cordoned nodes.
     pub(super) async fn end(self, cx: &Context) -> Result {
-        let deadline = Instant::now() + LONGEST_BINDING;
-        while Instant::now() < deadline && self.pending(cx)?.iter().any(|pod| pod.nominated_node.is_some()) {
+        let Some((_lock, queue)) = &self.0 else { return Ok(()) };
+        let woken = queue.pods().filter(|pod| pod.unschedulable);
+        let woken: HashSet<_> = woken.map(|pod| Arc::as_ptr(pod).addr()).collect();
+        let is_untried = |pod: &Arc<Seen<Pod>>| woken.contains(&Arc::as_ptr(pod).addr());
+        let deadline = Instant::now() + LONGEST_PAUSE;
+        while Instant::now() < deadline && cx.find(PENDING)?.iter().any(is_untried) {
             sleep(GLANCE).await;
         }
         Ok(())
     }
+}
 
-    /// Its pods that are still pending, as they are now.
-    fn pending(&self, cx: &Context) -> Result<Vec<Arc<Seen<Pod>>>> {
-        let now: Result<Vec<_>, _> =
-            self.pods.iter().map(|pod| cx.get::<Seen<Pod>>((&pod.namespace, &pod.name))).collect();
-        Ok(now?.into_iter().flatten().filter(|pod| pod.is_pending()).collect())
+impl Queue {
+    fn of(claim: &NodeClaim, node: &Node, cx: &Context) -> Result<Self> {
+        let keys: HashSet<_> = claim.planned_pods().filter_map(|key| key.split_once('/')).collect();
+        let pending = cx.find::<Seen<Pod>>(PENDING)?.into_iter();
+        let (planned, mut rivals): (Vec<_>, Vec<_>) =
+            pending.partition(|pod| keys.contains(&(&pod.namespace, &pod.name)));
+        rivals.retain(|pod| pod.runs_on(node));
+        Ok(Self { planned, rivals })
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Arc<Seen<Pod>>> {
+        self.planned.iter().chain(&self.rivals)
+    }
+
+    /// Whether it matters which of the pods the node gets.
+    fn is_contested(&self) -> bool {
+        !self.rivals.is_empty()
+            && self.planned.first().is_some_and(|first| !self.pods().all(|pod| pod.is_like(first)))
     }
 }
 

@@ -138,6 +138,15 @@ impl Pod {
             && self.finds_its_resources(&node.allocatable)
     }
 
+    /// Whether either pod could have the other's place in a plan.
+    #[doc(hidden)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        let is_plain = |pod: &Self| !pod.has_claims() && pod.rules.peers().next().is_none();
+        self.requests == other.requests
+            && ((self.owner.is_some() && self.owner == other.owner)
+                || (self.rules == other.rules && is_plain(self) && is_plain(other)))
+    }
+
     /// Whether a node has any at all of each resource that the pod requests.
     pub(crate) fn finds_its_resources(&self, allocatable: &Resources) -> bool {
         self.requests

@@ -7,6 +7,23 @@ fn node_terms(terms: Value) -> Value {
 }
 
 #[test]
+fn pods_are_alike_across_workloads_unless_a_rule_or_a_volume_tells_them_apart() {
+    let pod = |owner: &str, cpu: &str, spec: &Value| -> Pod {
+        let owners = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": true}]);
+        from(json!({"metadata": {"ownerReferences": owners}, "spec": pod_spec(cpu, spec)}))
+    };
+    let volume = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    let (plain, selective) = (json!({}), json!({"nodeSelector": {"team": "a"}}));
+    for (spec, across) in [(&plain, true), (&selective, true), (&apart("a", "zone"), false), (&volume, false)]
+    {
+        assert!(pod("a", "1", spec).is_like(&pod("a", "1", spec)), "{spec}");
+        assert!(!pod("a", "1", spec).is_like(&pod("a", "2", spec)), "{spec}");
+        assert_eq!(pod("a", "1", spec).is_like(&pod("b", "1", spec)), across, "{spec}");
+    }
+    assert!(!pod("a", "1", &plain).is_like(&pod("b", "1", &selective)));
+}
+
+#[test]
 fn a_pods_size_is_what_the_scheduler_computes() {
     let cpu = |amount: &str| json!({"resources": {"requests": {"cpu": amount}}});
     let sidecar = with(cpu("1"), "restartPolicy", json!("Always"));
