@@ -372,6 +372,8 @@ spec:
               fieldPath: metadata.namespace
         - name: SEAWORTHY_IMAGE
           value: seaworthy-override:0.1.0
+        - name: MALLOC_ARENA_MAX
+          value: "2"
         image: seaworthy-override:0.1.0
         livenessProbe:
           failureThreshold: 6

@@ -359,6 +359,8 @@ spec:
               fieldPath: metadata.namespace
         - name: SEAWORTHY_IMAGE
           value: seaworthy-provisioner-ec2:0.1.0
+        - name: MALLOC_ARENA_MAX
+          value: "2"
         envFrom:
         - configMapRef:
             name: seaworthy-provisioner-ec2

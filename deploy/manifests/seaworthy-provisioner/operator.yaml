@@ -466,6 +466,8 @@ spec:
               fieldPath: metadata.namespace
         - name: SEAWORTHY_IMAGE
           value: seaworthy-provisioner:0.1.0
+        - name: MALLOC_ARENA_MAX
+          value: "2"
         image: seaworthy-provisioner:0.1.0
         livenessProbe:
           failureThreshold: 6
@@ -551,6 +553,8 @@ spec:
               fieldPath: metadata.namespace
         - name: SEAWORTHY_IMAGE
           value: seaworthy-provisioner:0.1.0
+        - name: MALLOC_ARENA_MAX
+          value: "2"
         image: seaworthy-provisioner:0.1.0
         livenessProbe:
           failureThreshold: 6

@@ -354,6 +354,8 @@
                 fieldPath: metadata.namespace
           - name: SEAWORTHY_IMAGE
             value: helm-values-image
+          - name: MALLOC_ARENA_MAX
+            value: "2"
           image: helm-values-image
           livenessProbe:
             failureThreshold: 6

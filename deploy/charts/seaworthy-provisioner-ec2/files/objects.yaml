@@ -348,6 +348,8 @@
                 fieldPath: metadata.namespace
           - name: SEAWORTHY_IMAGE
             value: helm-values-image
+          - name: MALLOC_ARENA_MAX
+            value: "2"
           envFrom:
           - configMapRef:
               name: seaworthy-provisioner-ec2

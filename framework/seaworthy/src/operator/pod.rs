@@ -29,6 +29,9 @@ impl Process {
                     field("POD_NAME", "metadata.name"),
                     field("POD_NAMESPACE", "metadata.namespace"),
                     {"name": "SEAWORTHY_IMAGE", "value": install.image},
+                    // Passes run on many threads. glibc would give each a heap of its own, up to eight for each
+                    // core of the node, and each heap would stay as large as its largest pass made it.
+                    {"name": "MALLOC_ARENA_MAX", "value": "2"},
                 ],
                 "ports": [{"name": "health", "containerPort": health::PORT}],
                 "livenessProbe": probe(health::LIVE, 10, 6),
