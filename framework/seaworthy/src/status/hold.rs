@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use seaworthy_readiness::Reason;
 use tokio::time::Instant;
 
 use super::Stored;
@@ -93,7 +94,10 @@ impl Pending {
         if held.reason.0 != reason {
             held.reason = (reason.to_owned(), now);
         }
-        held.serving = (next.is("Available") && !stored.is("Available")).then(|| held.serving.unwrap_or(now));
+        // Under load a workload's status trails its pods by many seconds, and Ready comes with that status.
+        let starts_serving =
+            next.is("Available") && !stored.is("Available") && reason != Reason::NotObserved.as_str();
+        held.serving = starts_serving.then(|| held.serving.unwrap_or(now));
         let due = [
             Some(held.first + LONGEST),
             Some(held.reason.1 + wait.patience()),
@@ -179,6 +183,16 @@ mod tests {
             pending.decide(&stored, &status(1, "Starting", "False"), Wait::Routine, now),
             Decision::Write
         );
+    }
+
+    #[test]
+    fn first_replicas_are_reported_early_unless_only_their_controller_is_behind() {
+        let (mut pending, stored, now) = waiting("False");
+        let (behind, starting) = (status(1, "NotObserved", "True"), status(1, "PodsNotReady", "True"));
+        assert_eq!(pending.decide(&stored, &behind, Wait::Routine, now), Decision::Hold(ROUTINE));
+        let later = now + SERVING;
+        assert_eq!(pending.decide(&stored, &starting, Wait::Routine, later), Decision::Hold(SERVING));
+        assert_eq!(pending.decide(&stored, &starting, Wait::Routine, later + SERVING), Decision::Write);
     }
 
     #[test]
