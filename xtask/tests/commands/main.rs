@@ -2,6 +2,7 @@
 
 mod new;
 mod project;
+mod recovery;
 mod ship;
 
 use std::fs;

@@ -83,12 +83,16 @@ impl Project {
     }
 
     pub(crate) fn kubectl(&self, args: &str) -> Vec<String> {
+        self.try_kubectl(args).unwrap().lines().map(String::from).collect()
+    }
+
+    pub(crate) fn try_kubectl(&self, args: &str) -> Result<String, String> {
         let mut kubectl = Command::new(self.cluster().join("bin/kubectl"));
         kubectl
             .args(args.split(' '))
             .env("KUBECONFIG", self.cluster().join("kubeconfig"))
             .env("HOME", self.0.path());
-        output(&mut kubectl).unwrap().lines().map(String::from).collect()
+        output(&mut kubectl)
     }
 
     /// The processes whose command line has this folder and `text` in it.

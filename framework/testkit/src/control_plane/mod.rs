@@ -25,6 +25,10 @@ const API_SERVER: &str = "kube-apiserver";
 /// A socket in the private state folder, so that no other user reaches etcd. etcd wants the `host:port` form.
 const ETCD: &str = "unix://etcd:0";
 const ETCD_PEER: &str = "unix://etcd-peer:0";
+/// A server that ends this soon after its start has probably failed to start.
+const SHORT_RUN: Duration = Duration::from_secs(3);
+/// How many of those in a row show that another try is of no use.
+const MAX_SHORT_RUNS: u32 = 5;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -45,7 +49,8 @@ struct Server {
     name: &'static str,
     command: Command,
     process: Process,
-    revived: Option<Instant>,
+    started: Instant,
+    short_runs: u32,
 }
 
 impl ControlPlane {
@@ -90,21 +95,18 @@ impl ControlPlane {
             .try_for_each(|server| server.process.check(&self.folder.log(server.name)))
     }
 
-    /// Starts again each server that has ended, unless it ended right after its last revival.
+    /// Starts again each server that has ended, unless it keeps ending right after its start.
     pub(crate) fn revive(&self) -> Result {
         for server in self.running.lock().iter_mut() {
             let log = self.folder.log(server.name);
-            match server.process.check(&log) {
-                Ok(()) => {}
-                Err(error) if server.revived.is_some_and(|at| at.elapsed() < Duration::from_secs(3)) => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    tracing::warn!("{error}");
-                    (server.process, server.revived) =
-                        (Process::spawn_logged(&mut server.command, &log)?, Some(Instant::now()));
-                }
+            let Err(error) = server.process.check(&log) else { continue };
+            server.short_runs = if server.started.elapsed() < SHORT_RUN { server.short_runs + 1 } else { 0 };
+            if server.short_runs == MAX_SHORT_RUNS {
+                return Err(error);
             }
+            tracing::warn!("{error}");
+            server.process = self.launch(server.name, &mut server.command)?;
+            server.started = Instant::now();
         }
         Ok(())
     }
@@ -173,11 +175,7 @@ impl ControlPlane {
     }
 
     pub(crate) async fn start_etcd(&self) -> Result {
-        if self.running.lock().iter().any(|server| server.name == "etcd") {
-            return Ok(());
-        }
-        let socket = self.folder.state(ETCD.trim_start_matches("unix://"));
-        folder::remove(&socket)?;
+        let socket = self.socket(ETCD);
         let args = [
             format!("--data-dir={}", self.folder.state("etcd").display()),
             format!("--listen-client-urls={ETCD}"),
@@ -222,13 +220,27 @@ impl ControlPlane {
     /// Starts a server, unless it is running.
     fn spawn(&self, name: &'static str, args: &[String]) -> Result {
         let mut running = self.running.lock();
+        running
+            .retain_mut(|server| server.name != name || server.process.check(&self.folder.log(name)).is_ok());
         if running.iter().all(|server| server.name != name) {
             let mut command = Command::new(self.binaries.join(name));
             // A proxy setting would send webhook calls off the machine, and ETCD_* would change etcd.
             command.args(args).env_clear().current_dir(self.folder.state(""));
-            let process = Process::spawn_logged(&mut command, &self.folder.log(name))?;
-            running.push(Server { name, command, process, revived: None });
+            let process = self.launch(name, &mut command)?;
+            running.push(Server { name, command, process, started: Instant::now(), short_runs: 0 });
         }
         Ok(())
+    }
+
+    fn launch(&self, name: &str, command: &mut Command) -> Result<Process> {
+        if name == "etcd" {
+            // An etcd that was killed leaves its sockets, and the next could not listen on them.
+            [ETCD, ETCD_PEER].iter().try_for_each(|url| folder::remove(&self.socket(url)))?;
+        }
+        Process::spawn_logged(command, &self.folder.log(name))
+    }
+
+    fn socket(&self, url: &str) -> PathBuf {
+        self.folder.state(url.trim_start_matches("unix://"))
     }
 }
