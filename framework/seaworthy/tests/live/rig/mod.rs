@@ -1,19 +1,18 @@
-//! Gives each test a namespace and an operator of its own, on a cluster that running tests share.
+//! Gives each test a namespace and an operator of its own, on a cluster that the tests share.
 
 mod logs;
 mod proxy;
 mod script;
 
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{Api, DynamicObject, Patch, PatchParams};
 use kube::core::NamespaceResourceScope;
-use parking_lot::Mutex;
 use seaworthy::{Controller, Object, Operator, Running};
-use seaworthy_testkit::{Cluster, Write};
+use seaworthy_testkit::{Cluster, NodeSpec, Write};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -42,12 +41,9 @@ pub(crate) struct Rig<'a> {
 
 /// Runs `test` on the shared cluster, which has one node.
 pub(crate) fn run(name: &'static str, test: impl AsyncFnOnce(&mut Rig) -> Outcome) {
-    static SHARED: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
-    let mut slot = SHARED.lock();
-    let shared = slot.upgrade().unwrap_or_else(|| Arc::new(Shared::start()));
-    *slot = Arc::downgrade(&shared);
-    drop(slot);
-    shared.run(name, test);
+    // Never dropped: the kit ends its processes and removes its folder when this process ends.
+    static SHARED: LazyLock<Shared> = LazyLock::new(Shared::start);
+    SHARED.run(name, test);
 }
 
 /// Runs `test` on a cluster that it may change or break.
@@ -59,7 +55,10 @@ impl Shared {
     fn start() -> Self {
         logs::capture();
         let runtime = Runtime::new().unwrap();
-        Self { cluster: runtime.block_on(Cluster::start()).unwrap(), runtime }
+        let cluster = runtime.block_on(Cluster::builder().nodes(0).start()).unwrap();
+        // The pods of the tests that have ended stay.
+        runtime.block_on(cluster.add_node(NodeSpec::new("node-1").resource("pods", "2000"))).unwrap();
+        Self { cluster, runtime }
     }
 
     fn run(&self, name: &'static str, test: impl AsyncFnOnce(&mut Rig) -> Outcome) {
