@@ -38,19 +38,11 @@ pub(crate) fn command(args: &[&str]) -> Command {
 /// Builds the binaries of these packages, each named after its package, and returns their paths in order.
 pub(crate) async fn build<const N: usize>(packages: [&str; N]) -> Result<[PathBuf; N]> {
     // With xtask selected, shared crates get the features that they were just built with.
-    let mut build = command(&["build", "--message-format=json-render-diagnostics", "--package", "xtask"]);
-    build.args(packages.iter().flat_map(|name| ["--package", name, "--bin", name]));
-    let mut output = tempfile::tempfile().context("cannot create a temporary file")?;
-    build.stdout(output.try_clone()?);
-    let status = detached::run_tethered(build).await?;
-    ensure!(status.success(), "cargo build failed ({status}); its messages are above");
-
-    let mut messages = String::new();
-    output.rewind()?;
-    output.read_to_string(&mut messages)?;
-    let built: HashMap<String, PathBuf> = messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+    let mut args = vec!["build", "--package", "xtask"];
+    args.extend(packages.iter().flat_map(|name| ["--package", name, "--bin", name]));
+    let built: HashMap<String, PathBuf> = messages(&args)
+        .await?
+        .iter()
         .filter_map(|message| {
             Some((message["target"]["name"].as_str()?.into(), message["executable"].as_str()?.into()))
         })
@@ -59,6 +51,20 @@ pub(crate) async fn build<const N: usize>(packages: [&str; N]) -> Result<[PathBu
         ensure!(built.contains_key(name), "cargo built no binary named {name}");
     }
     Ok(packages.map(|name| built[name].clone()))
+}
+
+/// Runs a command that builds, and returns what cargo reports of it. Diagnostics go to the terminal.
+pub(crate) async fn messages(args: &[&str]) -> Result<Vec<Value>> {
+    let mut build = command(args);
+    let mut output = tempfile::tempfile().context("cannot create a temporary file")?;
+    build.arg("--message-format=json-render-diagnostics").stdout(output.try_clone()?);
+    let status = detached::run_tethered(build).await?;
+    ensure!(status.success(), "cargo {} failed ({status}); its messages are above", args[0]);
+
+    let mut lines = String::new();
+    output.rewind()?;
+    output.read_to_string(&mut lines)?;
+    Ok(lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }
 
 pub(crate) fn root() -> PathBuf {

@@ -53,6 +53,9 @@ enum Command {
         /// Include the EC2 provider. It builds the AWS SDK, and needs Python 3 with venv for moto
         #[arg(long)]
         ec2: bool,
+        /// Run only the tests whose names have one of these texts, and no other check
+        #[arg(value_name = "FILTER")]
+        filters: Vec<String>,
     },
     Image(seaworthy_ship::Image),
     /// Write each operator's Helm chart, plain manifests and alert rules to deploy/
@@ -122,7 +125,7 @@ async fn run(command: Command) -> Result<()> {
             println!("{verdict} cluster in {}", dir.display());
             Ok(())
         }
-        Command::Test { ec2 } => check::run(ec2).await,
+        Command::Test { ec2, filters } => check::run(ec2, &filters).await,
         Command::Image(image) => image.run(&[OVERRIDE, PROVISIONER]).await,
         Command::Codegen { command, ec2 } => codegen(command, ec2).await,
         Command::E2e(e2e) => until_interrupted(e2e.run()).await,

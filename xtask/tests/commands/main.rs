@@ -1,5 +1,6 @@
 //! The commands, on a real control plane, with scripts in place of cargo and the operators.
 
+mod check;
 mod new;
 mod project;
 mod recovery;
@@ -143,14 +144,4 @@ fn a_folder_that_is_not_a_clusters_is_refused_and_untouched() {
     refused_as("not a cluster's folder");
     fs::write(project.cluster().join("cluster.json"), r#"{"seaworthyClusterFormat": 99}"#).unwrap();
     refused_as("format 99");
-}
-
-#[test]
-fn the_test_command_stops_at_the_first_check_that_fails() {
-    let project = Project::new();
-    project.replace("cargo", "#!/bin/sh\necho ran $1 >&2; [ $1 != doc ]");
-    let error = output(project.xtask().arg("test")).unwrap_err();
-    let ran: Vec<_> = error.lines().filter_map(|line| line.strip_prefix("ran ")).collect();
-    assert_eq!(ran, ["fmt", "clippy", "doc"]);
-    assert!(error.contains("the docs failed"), "{error}");
 }

@@ -1,0 +1,106 @@
+//! Builds the tests, and splits them into jobs of one process each.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::load::Limits;
+use crate::cargo;
+
+/// The binaries whose tests share something within their process: a control plane, or moto's installation.
+const UNSPLIT: [&str; 2] = ["live", "ec2"];
+/// Parts of the names of the longest jobs, longest first. Begun late, one of these would run alone at the end.
+const LONGEST: &[&str] =
+    &["live (", "no_crash", "follow_every_change", "hopeless_pods", "provisioner live::", "override "];
+
+pub(super) struct Job {
+    pub(super) name: String,
+    pub(super) command: Command,
+    /// How many tests it runs at once.
+    pub(super) threads: usize,
+}
+
+struct Binary {
+    name: String,
+    path: PathBuf,
+    package: PathBuf,
+    /// Unit tests start no control plane, and are too quick to be worth a process each.
+    is_unit: bool,
+}
+
+/// In the order in which to start them. A test's name, for `filters`, is its binary's, a space, and its path.
+pub(super) async fn jobs(packages: &[&str], filters: &[String], limits: Limits) -> Result<Vec<Job>> {
+    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter));
+    let mut jobs = Vec::new();
+    for binary in build(packages).await? {
+        let mut tests = binary.tests()?;
+        tests.retain(|test| is_wanted(&format!("{} {test}", binary.name)));
+        if tests.is_empty() {
+            continue;
+        }
+        if binary.is_unit || UNSPLIT.contains(&binary.name.as_str()) {
+            let threads = if binary.is_unit { 1 } else { (limits.most / 3).clamp(1, tests.len()) };
+            jobs.push(binary.job(&format!("({} tests)", tests.len()), &tests, threads));
+        } else {
+            jobs.extend(tests.iter().map(|test| binary.job(test, std::slice::from_ref(test), 1)));
+        }
+    }
+    if filters.is_empty() {
+        let mut command = cargo::command(&["test", "--doc", "--no-fail-fast"]);
+        command.args(packages).env("RUSTDOCFLAGS", "-D warnings");
+        jobs.push(Job { name: "the examples in the docs".into(), command, threads: limits.least });
+    }
+    jobs.sort_by_key(|job| LONGEST.iter().position(|part| job.name.contains(part)).unwrap_or(usize::MAX));
+    Ok(jobs)
+}
+
+async fn build(packages: &[&str]) -> Result<Vec<Binary>> {
+    let messages = cargo::messages(&[&["test", "--no-run"], packages].concat()).await?;
+    let tests = messages.iter().filter(|message| message["profile"]["test"] == true);
+    tests
+        .map(|message| Binary::read(message).with_context(|| format!("cannot read cargo's {message}")))
+        .collect()
+}
+
+impl Binary {
+    fn read(message: &Value) -> Option<Self> {
+        Some(Self {
+            name: message["target"]["name"].as_str()?.into(),
+            path: message["executable"].as_str()?.into(),
+            package: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            is_unit: message["target"]["kind"][0] != "test",
+        })
+    }
+
+    /// Without those that are ignored.
+    fn tests(&self) -> Result<Vec<String>> {
+        let ignored = self.list(&["--ignored"])?;
+        Ok(self.list(&[])?.into_iter().filter(|test| !ignored.contains(test)).collect())
+    }
+
+    fn list(&self, flags: &[&str]) -> Result<Vec<String>> {
+        let failed = || format!("cannot list the tests of {}", self.path.display());
+        let output =
+            self.command().args(["--list", "--format=terse"]).args(flags).output().with_context(failed)?;
+        ensure!(output.status.success(), "{}: {}", failed(), String::from_utf8_lossy(&output.stderr));
+        let lines = String::from_utf8_lossy(&output.stdout);
+        Ok(lines.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect())
+    }
+
+    fn job(&self, title: &str, tests: &[String], threads: usize) -> Job {
+        let mut command = self.command();
+        command.arg(format!("--test-threads={threads}")).arg("--exact").args(tests);
+        Job { name: format!("{} {title}", self.name), command, threads }
+    }
+
+    /// In its package's folder, as under cargo.
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.current_dir(&self.package).env("CARGO_MANIFEST_DIR", &self.package);
+        command
+    }
+}
