@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use rustls::crypto::CryptoProvider;
+use rustls::{NamedGroup, crypto::CryptoProvider};
 
 /// The provider that the program has chosen, or else ring, which kube uses too.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring has no post-quantum algorithms, but needs only a C compiler")]
-    let ring = rustls::crypto::ring::default_provider();
+    let mut ring = rustls::crypto::ring::default_provider();
+    // Each watch has a connection of its own, and in a debug build the other groups make a handshake costly.
+    ring.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
     let _ = ring.clone().install_default();
     CryptoProvider::get_default().map_or_else(|| ring.into(), Arc::clone)
 }

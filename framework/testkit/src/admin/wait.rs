@@ -166,7 +166,7 @@ impl<'a> Deadline<'a> {
         }
         // Costly looks and long waits pause for longer, to leave the processor to what is awaited.
         let pause = (self.began.elapsed() / 20).clamp(Duration::from_millis(25), Duration::from_millis(250));
-        sleep(pause.max(asked.elapsed().min(Duration::from_secs(1)))).await;
+        sleep(pause.max((asked.elapsed() * 3).min(Duration::from_secs(2)))).await;
         Ok(None)
     }
 }

@@ -44,14 +44,16 @@ pub(super) fn issue(folder: &Folder, server: SocketAddr) -> Result {
 }
 
 fn keys() -> Result<[(&'static str, String); 5], rcgen::Error> {
+    // Only this curve has assembly code in both ring and Go. Every connection and every token pays for it.
+    let key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(DnType::CommonName, "seaworthy-ca");
-    let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+    let ca = CertifiedIssuer::self_signed(params, key()?)?;
 
     let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
     params.distinguished_name.push(DnType::CommonName, "kube-apiserver");
-    let (server, accounts) = (KeyPair::generate()?, KeyPair::generate()?);
+    let (server, accounts) = (key()?, key()?);
     Ok([
         ("ca.crt", ca.pem()),
         ("server.crt", params.signed_by(&server, &ca)?.pem()),
@@ -88,6 +90,8 @@ pub(crate) fn write_kubeconfig(
 }
 
 pub(crate) async fn read_config(path: &Path) -> Result<kube::Config> {
+    // Before kube chooses one.
+    crate::tls::provider();
     let read = async {
         kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
             .await

@@ -158,7 +158,9 @@ impl Trial {
 
     pub(super) async fn disturb_watches(&self) -> Infallible {
         loop {
-            let writes = self.writes();
+            // Counting goes through the proxy's log, and most trials have no such fault.
+            let has_faults = !self.progress.lock().of_watches.is_empty();
+            let writes = if has_faults { self.writes() } else { 0 };
             let due = self.progress.lock().of_watches.pop_front_if(|(after, _)| *after <= writes);
             let _spell = due.map(|(_, fault)| self.proxy.inject(Requests::watches(), fault));
             sleep(if due.is_some() { SPELL } else { Duration::from_millis(10) }).await;
