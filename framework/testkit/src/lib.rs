@@ -45,7 +45,7 @@ pub use self::control_plane::binaries::Package;
 pub use self::{
     admin::{Admin, account::Account, audit::Write, nodes::NodeSpec},
     cluster::{Builder, Cluster},
-    control_plane::binaries::fetch_binaries,
+    control_plane::{binaries::fetch_binaries, restore::EtcdBackup},
     error::{Error, Result},
     fault::{Fault, Target},
     proxy::{ApiFault, Injected, Proxy, Request, Requests},

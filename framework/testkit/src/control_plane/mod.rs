@@ -2,6 +2,7 @@
 
 pub(crate) mod binaries;
 pub(crate) mod credentials;
+pub(crate) mod restore;
 
 use std::{
     fs,

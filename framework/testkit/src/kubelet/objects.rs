@@ -36,7 +36,9 @@ where
 {
     let mut objects: HashMap<String, watch::Sender<Arc<K>>> = HashMap::new();
     let mut listed = HashSet::new();
-    let mut events = pin!(watcher::watcher(Api::<K>::all(client), watcher::Config::default().fields(fields)));
+    let list_and_watch =
+        || watcher::watcher(Api::<K>::all(client.clone()), watcher::Config::default().fields(fields));
+    let mut events = pin!(list_and_watch());
     while let Some(event) = events.next().await {
         let object = match event {
             Ok(Event::Apply(object)) => object,
@@ -58,6 +60,8 @@ where
             }
             Err(error) => {
                 tracing::debug!(kind = %K::kind(&()), %error, "the watch failed");
+                // etcd may be restored meanwhile, and a watch that resumed would then stay silent.
+                events.set(list_and_watch());
                 tokio::time::sleep(RETRY).await;
                 continue;
             }

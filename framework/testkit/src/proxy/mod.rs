@@ -25,7 +25,8 @@ use crate::{
 /// What happens to a request in place of an ordinary reply.
 ///
 /// All but the first two also hit the watches that are already open, unless some requests are to be
-/// [skipped](Requests::skip): `Stall` holds their events back, and the others end them.
+/// spared by [`skip`](Requests::skip) or [`every`](Requests::every): `Stall` holds their events back, and the
+/// others end them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ApiFault {
@@ -47,6 +48,8 @@ pub enum ApiFault {
     ServerError,
     /// 503.
     Unavailable,
+    /// 504. A write is carried out all the same, and a watch is accepted and then ended with an event.
+    Timeout,
 }
 
 /// The way of one ServiceAccount's pods to the API server. [`Cluster::proxy`](crate::Cluster::proxy) makes it.
@@ -181,7 +184,7 @@ impl State {
     fn judge(&mut self, request: &mut Request) -> Option<u64> {
         for (id, rule) in self.rules.iter_mut().filter(|(_, rule)| rule.requests.include(request)) {
             rule.seen += 1;
-            if rule.seen > rule.requests.skip && rule.seen - rule.requests.skip <= rule.requests.times {
+            if rule.requests.hits_number(rule.seen) {
                 let (id, fault) = (*id, rule.fault);
                 rule.first_hit.get_or_insert_with(|| Request { fault: Some(fault), ..request.clone() });
                 request.fault = Some(fault);
@@ -197,6 +200,8 @@ impl State {
     /// The faults for an open `watch`, of the rules from number `first` on.
     fn faults_of_open(&self, watch: &Request, first: u64) -> impl Iterator<Item = ApiFault> {
         let rules = self.rules.range(first..).map(|(_, rule)| rule);
-        rules.filter(|rule| rule.requests.skip == 0 && rule.requests.include(watch)).map(|rule| rule.fault)
+        rules
+            .filter(|rule| rule.requests.hits_number(1) && rule.requests.include(watch))
+            .map(|rule| rule.fault)
     }
 }

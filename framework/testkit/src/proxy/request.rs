@@ -86,14 +86,16 @@ pub struct Requests {
     class: Class,
     resource: Option<String>,
     pod: Option<String>,
-    pub(super) skip: usize,
-    pub(super) times: usize,
+    skip: usize,
+    every: usize,
+    times: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Class {
     All,
     Reads,
+    Lists,
     Watches,
     Writes,
 }
@@ -101,12 +103,17 @@ enum Class {
 impl Requests {
     /// Every request.
     pub fn all() -> Self {
-        Self { class: Class::All, resource: None, pod: None, skip: 0, times: usize::MAX }
+        Self { class: Class::All, resource: None, pod: None, skip: 0, every: 1, times: usize::MAX }
     }
 
     /// Gets, lists and watches. Those of Leases and Events count only if [`of`](Self::of) names them.
     pub fn reads() -> Self {
         Self { class: Class::Reads, ..Self::all() }
+    }
+
+    /// Lists, each page being one request. Those of Leases and Events count only if [`of`](Self::of) names them.
+    pub fn lists() -> Self {
+        Self { class: Class::Lists, ..Self::all() }
     }
 
     /// Watches. Those of Leases and Events count only if [`of`](Self::of) names them.
@@ -137,10 +144,22 @@ impl Requests {
         self
     }
 
+    /// Hits only the last of each `count` that come.
+    pub fn every(mut self, count: usize) -> Self {
+        self.every = count.max(1);
+        self
+    }
+
     /// Spares all that come after `count` were hit.
     pub fn times(mut self, count: usize) -> Self {
         self.times = count;
         self
+    }
+
+    /// Whether the request of this sort with this number, from 1, is hit.
+    pub(super) fn hits_number(&self, number: usize) -> bool {
+        let counted = number.saturating_sub(self.skip);
+        counted.is_multiple_of(self.every) && (1..=self.times).contains(&(counted / self.every))
     }
 
     /// Whether `request` is of this sort, whatever its number.
@@ -149,6 +168,7 @@ impl Requests {
         let of_class = match self.class {
             Class::All => true,
             Class::Reads => reads,
+            Class::Lists => request.verb == "list",
             Class::Watches => request.verb == "watch",
             Class::Writes => !reads,
         };

@@ -138,6 +138,12 @@ impl Server {
             Some(ApiFault::Throttle) => return refuse(&request, 429, "TooManyRequests"),
             Some(ApiFault::ServerError) => return refuse(&request, 500, "InternalError"),
             Some(ApiFault::Unavailable) => return refuse(&request, 503, "ServiceUnavailable"),
+            Some(ApiFault::Timeout) => {
+                if head.method != hyper::Method::GET {
+                    outgoing.send().await?;
+                }
+                return refuse(&request, 504, "Timeout");
+            }
         }
         let reply =
             Response::from(outgoing.send().await?).map(|body| body.map_err(Failure::from).boxed_unsync());
@@ -203,7 +209,7 @@ fn refuse(request: &Request, code: u16, reason: &str) -> Result<Response<Body>, 
     let mut body = status.to_string();
     match (code, request.verb) {
         // The API server accepts such a watch, and then ends it with an event.
-        (410, "watch") => {
+        (410 | 504, "watch") => {
             (reply, body) = (reply.status(200), json!({"type": "ERROR", "object": status}).to_string())
         }
         (429, _) => reply = reply.header(header::RETRY_AFTER, 1),
