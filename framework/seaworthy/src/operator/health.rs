@@ -1,12 +1,15 @@
 //! The probes and metrics of a process, over HTTP.
 
 use std::fmt::Write;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use tokio::net::TcpListener;
 
 use super::Lifecycle;
 use crate::cluster::Hub;
@@ -29,7 +32,43 @@ pub(super) struct Probes {
 
 type Shared = State<Arc<Probes>>;
 
-pub(super) fn routes(probes: Probes) -> Router {
+/// The sockets on which probes and metrics are served.
+pub(super) struct Listeners {
+    pub(super) address: SocketAddr,
+    sockets: Vec<TcpListener>,
+}
+
+impl Listeners {
+    pub(super) async fn bind(address: SocketAddr) -> io::Result<Self> {
+        let main = TcpListener::bind(address).await?;
+        let address = main.local_addr()?;
+        let mut sockets = vec![main];
+        if let Some(loopback) = for_port_forward(address) {
+            match TcpListener::bind(loopback).await {
+                Ok(socket) => sockets.push(socket),
+                // A pod on the host's network shares its loopback with other programs.
+                Err(error) => tracing::warn!(%loopback, %error, "cannot listen for `kubectl port-forward`"),
+            }
+        }
+        Ok(Self { address, sockets })
+    }
+
+    pub(super) async fn serve(self, probes: Probes) {
+        let routes = routes(probes);
+        let servers =
+            self.sockets.into_iter().map(|socket| axum::serve(socket, routes.clone()).into_future());
+        futures::future::join_all(servers).await;
+    }
+}
+
+/// `kubectl port-forward` connects to loopback in the pod's network namespace. A pod whose own address is of
+/// loopback, as on the local cluster, has no such namespace, and would take the port from the other pods.
+fn for_port_forward(address: SocketAddr) -> Option<SocketAddr> {
+    let ip = address.ip().to_canonical();
+    (!ip.is_loopback() && !ip.is_unspecified()).then(|| (Ipv4Addr::LOCALHOST, address.port()).into())
+}
+
+fn routes(probes: Probes) -> Router {
     Router::new()
         .route(LIVE, get(async || "ok\n"))
         .route(READY, get(async |State(probes): Shared| probes.readiness(true)))
@@ -75,5 +114,24 @@ impl Probes {
             _ => (ready, if ready { "ok" } else { "a watch is down" }),
         };
         (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{text}{verdict}\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_with_a_network_of_its_own_also_listens_on_its_loopback() {
+        for (address, expected) in [
+            ("192.0.2.7:8081", Some("127.0.0.1:8081")),
+            ("[2001:db8::7]:9090", Some("127.0.0.1:9090")),
+            ("127.9.65.1:8081", None),
+            ("0.0.0.0:8081", None),
+            ("[::]:8081", None),
+        ] {
+            let expected = expected.map(|address| address.parse().unwrap());
+            assert_eq!(for_port_forward(address.parse().unwrap()), expected, "{address}");
+        }
     }
 }

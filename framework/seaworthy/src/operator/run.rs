@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PodSpec;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -14,7 +13,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::client::Clients;
 use super::election::Election;
-use super::health::{self, Probes};
+use super::health::{Listeners, Probes};
 use super::shard::Shard;
 use super::{Lifecycle, Operator, Term};
 use crate::cache::Caches;
@@ -68,8 +67,8 @@ impl Operator {
         let mut process = self.processes.swap_remove(place);
         shard.narrow(&mut process)?;
         let listen = |error| Error::run(format!("listen on {address}"), &error);
-        let listener = TcpListener::bind(address).await.map_err(listen)?;
-        let address = listener.local_addr().map_err(listen)?;
+        let listeners = Listeners::bind(address).await.map_err(listen)?;
+        let address = listeners.address;
 
         let (stopping, background) = (CancellationToken::new(), CancellationToken::new());
         let (term, metrics) = (Term::default(), Metrics::new());
@@ -103,8 +102,7 @@ impl Operator {
             lives.push(life);
         }
         hub.caches.start();
-        let server =
-            axum::serve(listener, health::routes(Probes { hub, parts: lives, daemons, lease })).into_future();
+        let server = listeners.serve(Probes { hub, parts: lives, daemons, lease });
         tokio::spawn(background.clone().run_until_cancelled_owned(futures::future::join(server, sender)));
         Ok(Running { address, election, parts, passes, stopping, _background: background.drop_guard() })
     }
