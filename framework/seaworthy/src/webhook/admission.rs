@@ -105,12 +105,12 @@ impl Request {
     pub(crate) fn judge(
         body: &[u8],
         handler: impl FnOnce(&Self) -> Result<Admission, Denial>,
-    ) -> Result<Value, String> {
+    ) -> Result<String, String> {
         let request = Self::from_review(body)?;
         let verdict = catch_unwind(AssertUnwindSafe(|| handler(&request))).unwrap_or_else(|_| {
             Err(Denial::with_code(500, "the webhook panicked on this request; see its log"))
         });
-        Ok(request.answer(verdict))
+        Ok(request.answer(verdict).to_string())
     }
 
     fn from_review(body: &[u8]) -> Result<Self, String> {

@@ -6,7 +6,8 @@ use std::panic::catch_unwind;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use super::Hooked;
 use super::carry::{carry, plain};
@@ -48,37 +49,63 @@ fn convert<A: DeserializeOwned, B: TryFrom<A, Error: Display> + Serialize>(
     plain(&converted).map(Some).map_err(|error| text::chain(&error))
 }
 
+#[derive(Deserialize)]
+struct Review<R> {
+    request: R,
+}
+
+#[derive(Deserialize)]
+struct Request<'a> {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    desired: String,
+    #[serde(borrow)]
+    objects: Vec<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    result: Value,
+    converted_objects: Vec<Box<RawValue>>,
+}
+
 impl Hooked {
     /// Answers the body of an HTTP request, unless it is no ConversionReview.
-    pub(super) fn convert(&self, body: &[u8]) -> Result<Value, String> {
-        #[derive(Deserialize)]
-        struct Review {
-            request: Request,
-        }
-        #[derive(Deserialize)]
-        struct Request {
-            uid: String,
-            #[serde(rename = "desiredAPIVersion")]
-            desired: String,
-            objects: Vec<Map<String, Value>>,
-        }
-        let Review { request } = serde_json::from_slice(body)
+    ///
+    /// A review can hold a whole list, so only one object at a time is a tree, which takes many times its text.
+    pub(super) fn convert(&self, body: &[u8]) -> Result<String, String> {
+        let review: Review<Request> = serde_json::from_slice(body)
             .map_err(|error| text::message(&format!("not a ConversionReview: {error}")))?;
-        let converted = request.objects.into_iter().map(|object| {
-            let mut object = Value::Object(object);
-            self.convert_one(&mut object, &request.desired).map_err(|problem| {
-                let (kind, name) = (&self.kind.api.kind, &object["metadata"]["name"]);
-                text::message(&format!("cannot convert {kind} {name} to {}: {problem}", request.desired))
-            })?;
-            Ok(object)
-        });
-        let response = match converted.collect::<Result<Vec<_>, String>>() {
-            Ok(objects) => {
-                json!({"uid": request.uid, "result": {"status": "Success"}, "convertedObjects": objects})
-            }
-            Err(message) => json!({"uid": request.uid, "result": {"status": "Failure", "message": message}}),
+        let Request { uid, desired, objects } = review.request;
+        let converted = objects.into_iter().map(|object| self.convert_text(object, &desired));
+        let (result, converted_objects) = match converted.collect() {
+            Ok(objects) => (json!({"status": "Success"}), objects),
+            Err(message) => (json!({"status": "Failure", "message": text::message(&message)}), Vec::new()),
         };
-        Ok(json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}))
+        let response = Response { uid, result, converted_objects };
+        let answer = Answer { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response };
+        serde_json::to_string(&answer).map_err(|error| error.to_string())
+    }
+
+    fn convert_text(&self, object: &RawValue, desired: &str) -> Result<Box<RawValue>, String> {
+        let kind = &self.kind.api.kind;
+        let mut object = serde_json::from_str(object.get())
+            .map(Value::Object)
+            .map_err(|error| format!("cannot read a {kind}: {error}"))?;
+        self.convert_one(&mut object, desired).map_err(|problem| {
+            format!("cannot convert {kind} {} to {desired}: {problem}", object["metadata"]["name"])
+        })?;
+        to_raw_value(&object).map_err(|error| error.to_string())
     }
 
     fn convert_one(&self, object: &mut Value, desired: &str) -> Result<(), String> {

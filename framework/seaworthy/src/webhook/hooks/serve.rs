@@ -9,7 +9,6 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::{ContainerPort, PodSpec, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -129,7 +128,9 @@ impl Served {
         let routes: Arc<[(Hooked, Cluster)]> = self.kinds.iter().map(open).collect();
         let (serving, known) = (Arc::new(Serving::default()), routes.clone());
         let handler = Arc::new(move |path: &str, body: &[u8]| route(&known, path, body));
-        let server = Server::new(serving.clone().tls_config()?, handler, limits);
+        let converted = self.kinds.iter().filter(|hooked| !hooked.versions.is_empty());
+        let server = Server::new(serving.clone().tls_config()?, handler, limits)
+            .converting_at(converted.map(|hooked| hooked.path("convert")).collect());
 
         let (loaded, registered, secret) =
             (CancellationToken::new(), CancellationToken::new(), secret_name(install));
@@ -158,7 +159,7 @@ impl Served {
     }
 }
 
-fn route(routes: &[(Hooked, Cluster)], path: &str, body: &[u8]) -> Result<Value, String> {
+fn route(routes: &[(Hooked, Cluster)], path: &str, body: &[u8]) -> Result<String, String> {
     for (hooked, reads) in routes {
         if path == hooked.path("convert") {
             return hooked.convert(body);

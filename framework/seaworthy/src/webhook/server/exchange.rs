@@ -1,12 +1,13 @@
 //! One HTTP request: reads a bounded body, calls the handler, and answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Response, StatusCode};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -14,6 +15,9 @@ use super::Server;
 
 /// A body of up to this size is read even while large ones fill the shared buffer.
 const SMALL_BODY_BYTES: usize = 128 << 10;
+
+/// For the body of a conversion. It is how long the API server waits for the answer.
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Refusal = (StatusCode, String);
 
@@ -39,20 +43,30 @@ async fn review(server: &Server, request: hyper::Request<Incoming>) -> Result<St
     if request.method() != Method::POST {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview".to_owned()));
     }
-    let (step, path) = (server.limits.step, request.uri().path().to_owned());
-    let (body, _reserved) = timeout(step, read(server, request.into_body())).await.map_err(|_| {
-        (StatusCode::REQUEST_TIMEOUT, format!("the request's body took more than {step:?}"))
-    })??;
+    let path = request.uri().path().to_owned();
+    let limits = &server.limits;
+    let (step, limit, buffers) = if server.conversion_paths.contains(&path) {
+        (CONVERSION_TIMEOUT, limits.conversion_bytes, &server.conversion_buffers)
+    } else {
+        (limits.step, limits.body_bytes, &server.buffers)
+    };
+    let (body, _reserved) =
+        timeout(step, read(request.into_body(), limit, buffers)).await.map_err(|_| {
+            (StatusCode::REQUEST_TIMEOUT, format!("the request's body took more than {step:?}"))
+        })??;
     // A huge object takes a while, during which the runtime's threads must go on serving others.
     let handler = Arc::clone(&server.handler);
-    (spawn_blocking(move || handler(&path, &body).map(|answer| answer.to_string())).await)
+    (spawn_blocking(move || handler(&path, &body)).await)
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
         .map_err(|reason| (StatusCode::BAD_REQUEST, reason))
 }
 
 /// The body, and its share of the buffer for large ones.
-async fn read(server: &Server, mut body: Incoming) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
-    let limit = server.limits.body_bytes;
+async fn read(
+    mut body: Incoming,
+    limit: usize,
+    buffers: &Semaphore,
+) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
     let too_large =
         || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB", limit >> 20));
     if body.size_hint().lower() > limit as u64 {
@@ -61,7 +75,7 @@ async fn read(server: &Server, mut body: Incoming) -> Result<(Vec<u8>, Semaphore
     let mut bytes = Vec::new();
     let reserve = |count: usize| {
         let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".to_owned());
-        server.buffers.try_acquire_many(count as u32).map_err(busy)
+        buffers.try_acquire_many(count as u32).map_err(busy)
     };
     let mut reserved = reserve(0)?;
     while let Some(frame) = body.frame().await {

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -18,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// From a request's path and body to the answer, or to what is wrong with the request. It may block.
-pub(crate) type Handler = Arc<dyn Fn(&str, &[u8]) -> Result<Value, String> + Send + Sync>;
+pub(crate) type Handler = Arc<dyn Fn(&str, &[u8]) -> Result<String, String> + Send + Sync>;
 
 /// What one client, or all of them together, may take.
 #[derive(Clone, Copy)]
@@ -27,6 +26,8 @@ pub(crate) struct Limits {
     body_bytes: usize,
     /// For the large bodies of all requests together.
     buffered_bytes: usize,
+    /// For the bodies of all conversions together. An API server may send a whole list, however long, in one.
+    conversion_bytes: usize,
     /// For the handshake, for a request's head, and for its body.
     step: Duration,
     /// Longer than the API server's 90 s, so that it is never sending a request as we close.
@@ -42,6 +43,7 @@ impl Default for Limits {
         Self {
             body_bytes: 8 << 20,
             buffered_bytes: 64 << 20,
+            conversion_bytes: 1 << 30,
             step: Duration::from_secs(3),
             idle: Duration::from_secs(120),
             connections: 900,
@@ -62,6 +64,8 @@ pub(crate) struct Server {
     handler: Handler,
     limits: Limits,
     buffers: Semaphore,
+    conversion_paths: Vec<String>,
+    conversion_buffers: Semaphore,
     /// When there are too many connections, closes the one that has gone longest without progress.
     evict: Notify,
     draining: CancellationToken,
@@ -75,10 +79,17 @@ impl Server {
             handler,
             limits,
             buffers: Semaphore::new(limits.buffered_bytes),
+            conversion_paths: Vec::new(),
+            conversion_buffers: Semaphore::new(limits.conversion_bytes),
             evict: Notify::new(),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
         }
+    }
+
+    /// Names the paths that take ConversionReviews.
+    pub(crate) fn converting_at(self, conversion_paths: Vec<String>) -> Self {
+        Self { conversion_paths, ..self }
     }
 
     /// Serves until some time after `shutdown`, and then finishes the requests in flight.

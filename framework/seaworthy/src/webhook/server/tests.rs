@@ -95,7 +95,8 @@ impl Fixture {
             serving.tls_config().unwrap(),
             Arc::new(|_, body| Request::judge(body, handler)),
             limits,
-        );
+        )
+        .converting_at(vec!["/convert".to_owned()]);
         let task = tokio::spawn(server.serve(listener, stop.clone().cancelled_owned()));
         Self { address, client, stop, task }
     }
@@ -166,6 +167,15 @@ async fn oversized_requests_are_refused() {
 
     let full = Fixture::start(Limits { buffered_bytes: 1, ..patient() }).await;
     full.assert_refused(&review(&large[..1 << 20]), 503, "too many large requests").await;
+}
+
+#[tokio::test]
+async fn a_conversion_has_a_limit_of_its_own() {
+    let server = Fixture::start(Limits { body_bytes: 1000, conversion_bytes: 1 << 20, ..patient() }).await;
+    let conversion = |length| review("x".repeat(length)).replacen("POST /", "POST /convert", 1);
+    server.assert_refused(&review("x".repeat(2000)), 413, "limit").await;
+    assert!(server.send(&conversion(2000)).await.starts_with("HTTP/1.1 200"));
+    server.assert_refused(&conversion(2 << 20), 413, "limit of 1 MiB").await;
 }
 
 #[tokio::test]

@@ -11,6 +11,8 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{CustomResourceExt, ResourceExt};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use seaworthy::webhook::Certificates;
 use serde_json::{Value, json};
 
@@ -77,6 +79,8 @@ fn hooks_default_validate_and_convert_and_never_hold_a_finalizer() {
         assert_eq!(put(rig, "v1", "c", spec.clone()).await?, spec);
         wait_reconciled(rig, "c", 3).await?;
 
+        a_large_list_is_converted(rig).await?;
+
         rig.patch::<Disk>("b", json!({"metadata": {"labels": {"keep": "backups"}}})).await?;
         let refusal = disks(rig, "v1").delete("b", &Default::default()).await.unwrap_err();
         assert!(refusal.to_string().contains("backups"), "{refusal}");
@@ -95,6 +99,26 @@ fn hooks_default_validate_and_convert_and_never_hold_a_finalizer() {
         disks(rig, "v1").patch("c", &Default::default(), &release).await?;
         Ok(())
     });
+}
+
+/// An API server may send a whole list in one review. Ours sends the objects one by one, so the test sends it.
+async fn a_large_list_is_converted(rig: &Rig<'_>) -> Outcome {
+    let definition = rig.all::<CustomResourceDefinition>().get(Disk::crd_name()).await?;
+    let webhook = definition.spec.conversion.unwrap().webhook.unwrap().client_config.unwrap();
+    let url: http::Uri = webhook.url.unwrap().parse()?;
+    let mut config = kube::Config::new(format!("https://{}", url.authority().unwrap()).parse()?);
+    let authority = CertificateDer::from_pem_slice(&webhook.ca_bundle.unwrap().0)?;
+    config.root_cert = Some(vec![authority.to_vec()]);
+
+    let mut large = disk("v1", "large", json!({"size": 1}));
+    large["metadata"]["annotations"] = json!({"notes": "n".repeat(17_000)});
+    let request =
+        json!({"uid": "u", "desiredAPIVersion": "test.seaworthy.dev/v1alpha1", "objects": vec![large; 500]});
+    let review = http::Request::post(url.path()).body(json!({"request": request}).to_string().into())?;
+    let answer: Value = kube::Client::try_from(config)?.request(review).await?;
+    let converted = answer["response"]["convertedObjects"].as_array().unwrap();
+    assert_eq!(converted.iter().filter(|disk| disk["spec"] == json!({"gigabytes": 1})).count(), 500);
+    Ok(())
 }
 
 /// A larger size each time, so that each apply changes something.
