@@ -19,8 +19,18 @@ impl Backoff {
     }
 
     /// The cap is low, since it bounds how long the operator stays blind after an outage.
-    pub(crate) fn for_watch() -> Self {
+    pub(crate) fn for_outage() -> Self {
         Self::between(Duration::from_millis(200), Duration::from_secs(3))
+    }
+
+    /// For a list or a watch that the server refuses. The cap is that of client-go's reflector.
+    pub(crate) fn for_overload() -> Self {
+        Self::between(Duration::from_millis(500), Duration::from_secs(30))
+    }
+
+    /// For all other requests for one resource.
+    pub(crate) fn for_request() -> Self {
+        Self::between(Duration::from_millis(250), Duration::from_secs(10))
     }
 
     pub(crate) fn next(&mut self) -> Duration {

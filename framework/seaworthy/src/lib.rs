@@ -45,6 +45,8 @@ mod access;
 mod backoff;
 mod cache;
 mod children;
+#[doc(hidden)]
+pub mod client;
 mod cluster;
 mod controller;
 mod daemon;

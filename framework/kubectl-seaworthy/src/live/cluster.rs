@@ -15,6 +15,7 @@ use crate::{cli::Common, kinds::Kind};
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Cluster {
+    /// It does not retry, as watchers do that themselves.
     pub(super) client: Client,
     pub(super) server: String,
     kinds: Vec<Kind>,
@@ -36,6 +37,7 @@ impl Cluster {
         };
         let mut config = config.context("cannot load the kubeconfig")?;
         config.read_timeout = read_timeout;
+        config.default_retry = false;
         if let Some(user) = &options.place.impersonate {
             config.auth_info.impersonate = Some(user.clone());
         }
@@ -54,9 +56,10 @@ impl Cluster {
     }
 
     pub(super) async fn discover(&mut self) -> Result<()> {
+        let client = seaworthy::client::throttled(self.client.clone());
         let lists = futures::try_join!(
-            self.client.list_core_api_versions_aggregated(),
-            self.client.list_api_groups_aggregated()
+            client.list_core_api_versions_aggregated(),
+            client.list_api_groups_aggregated()
         );
         let (core, others) = lists.map_err(|error| explain(&self.server, "discover kinds", error))?;
         self.kinds = Kind::built_in();

@@ -1,22 +1,30 @@
 //! One list-and-watch request, and the small copies of the objects that it has delivered.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::ControlFlow::{Break, Continue},
+};
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    channel::mpsc,
+    stream::{self, BoxStream, PollNext},
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
-    Api, Client,
+    Client,
     core::{DynamicObject, Selector, TypeMeta},
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
 };
+use seaworthy::client::watcher::{self, Event, Restores, Watcher};
 use seaworthy_readiness::{Pod, Revision, Workload};
 use serde::Deserialize;
 
 use crate::kinds::Kind;
+
+/// As many objects as kubectl asks for at a time.
+const PAGE: u32 = 500;
 
 /// What to ask the API server for. Displays as `pods in namespace shop`.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -51,6 +59,8 @@ pub(super) struct Feed {
     pub(super) items: Items,
     /// The first list has arrived.
     pub(super) listed: bool,
+    /// The requests that have failed since the last object came.
+    pub(super) failures: usize,
     /// A list in progress, which replaces `items` once it is whole.
     incoming: Items,
 }
@@ -60,44 +70,46 @@ impl Query {
     pub(super) fn events(
         &self,
         client: Client,
+        restores: Restores,
         follow: bool,
-    ) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
-        let api = match &self.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &self.kind.resource),
-            None => Api::all_with(client, &self.kind.resource),
+    ) -> BoxStream<'static, Event<DynamicObject>> {
+        let query = watcher::Query {
+            resource: self.kind.resource.clone(),
+            namespace: self.namespace.clone(),
+            labels: self.labels.clone(),
+            name: self.name.clone(),
         };
-        let escaped = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let config = watcher::Config {
-            label_selector: self.labels.clone(),
-            field_selector: self.name.as_ref().map(|name| format!("metadata.name={}", escaped(name))),
-            ..watcher::Config::default()
+        let (sender, events) = mpsc::unbounded();
+        let send = move |event| {
+            let is_last = !follow && matches!(event, Event::InitDone);
+            if sender.unbounded_send(event).is_err() || is_last { Break(()) } else { Continue(()) }
         };
-        let events = watcher::watcher(api, config).default_backoff().boxed();
-        let until_listed = futures::stream::unfold(Some(events), move |events| async move {
-            let mut events = events?;
-            let event = events.next().await?;
-            let done = !follow && matches!(event, Ok(Event::InitDone));
-            Some((event, (!done).then_some(events)))
-        });
-        until_listed.boxed()
+        let run = async move { Watcher::new(client, query, PAGE, restores).run(send).await };
+        // The watcher goes on only when its events have been taken.
+        let run = stream::once(run).filter_map(async |()| None);
+        stream::select_with_strategy(events, run, |(): &mut ()| PollNext::Left).boxed()
     }
 }
 
 impl Feed {
     pub(super) fn new(query: Query) -> Self {
-        Self { query, items: Items::new(), listed: false, incoming: Items::new() }
+        Self { query, items: Items::new(), listed: false, failures: 0, incoming: Items::new() }
     }
 
     pub(super) fn apply(&mut self, event: Event<DynamicObject>) -> Result<()> {
         let key = |object: &DynamicObject| {
             (object.metadata.namespace.clone(), object.metadata.name.clone().unwrap_or_default())
         };
+        if !matches!(event, Event::Init | Event::Watching(_)) {
+            self.failures = 0;
+        }
         match event {
             Event::Init => self.incoming.clear(),
             Event::InitApply(object) => _ = self.incoming.insert(key(&object), self.project(object)?),
             Event::InitDone => (self.items, self.listed) = (std::mem::take(&mut self.incoming), true),
             Event::Apply(object) => _ = self.items.insert(key(&object), self.project(object)?),
             Event::Delete(object) => _ = self.items.remove(&key(&object)),
+            Event::Watching(_) | Event::Failed(..) => {}
         }
         Ok(())
     }

@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use futures::{
     FutureExt, StreamExt,
     stream::{BoxStream, SelectAll},
 };
 use jiff::Timestamp;
-use kube::{
-    core::DynamicObject,
-    runtime::watcher::{self, Event},
-};
+use kube::core::DynamicObject;
+use seaworthy::client::watcher::{Event, Restores};
 use seaworthy_readiness::{Verdict, Workload};
 
 use super::{
@@ -30,11 +28,15 @@ use crate::{
 /// the whole namespace costs less.
 const NARROW_QUERIES: usize = 8;
 
+/// How often in a row a first list may be refused. The waits between them add up to half a minute.
+const OVERLOADED_TRIES: usize = 7;
+
 /// An event, with the index of its feed.
-type Delivery = (usize, watcher::Result<Event<DynamicObject>>);
+type Delivery = (usize, Event<DynamicObject>);
 
 pub(super) struct Mirror {
     cluster: Cluster,
+    restores: Restores,
     follow: bool,
     targets: Vec<Watched>,
     feeds: Vec<Feed>,
@@ -59,6 +61,7 @@ impl Mirror {
         let (feeds, queries, events) = Default::default();
         let mut mirror = Self {
             cluster,
+            restores: Restores::default(),
             follow,
             targets: Vec::new(),
             feeds,
@@ -107,11 +110,11 @@ impl Mirror {
         let mut next = Some(self.events.next().await.context("the watch ended")?);
         while let Some((feed, event)) = next {
             match event {
-                Ok(event) => {
-                    self.interrupted &= matches!(event, Event::Init);
+                Event::Failed(verb, error) => self.survive(feed, verb, error)?,
+                event => {
+                    self.interrupted &= matches!(event, Event::Init | Event::Watching(_));
                     self.feeds[feed].apply(event)?;
                 }
-                Err(error) => self.survive(feed, error)?,
             }
             next = self.events.next().now_or_never().flatten();
         }
@@ -229,7 +232,7 @@ impl Mirror {
             let index = self.feeds.len();
             self.events.push(
                 query
-                    .events(self.cluster.client.clone(), self.follow)
+                    .events(self.cluster.client.clone(), self.restores.clone(), self.follow)
                     .map(move |event| (index, event))
                     .boxed(),
             );
@@ -237,25 +240,24 @@ impl Mirror {
         }
     }
 
-    /// A watch that has worked retries by itself, unless it is refused. Before that, any error is final.
-    fn survive(&mut self, feed: usize, error: watcher::Error) -> Result<()> {
-        let (verb, error) = match error {
-            watcher::Error::InitialListFailed(error) => ("list", error),
-            watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => ("watch", error),
-            // The watch has expired, and starts again with a list.
-            watcher::Error::WatchError(status) if status.code == 410 => return Ok(()),
-            watcher::Error::WatchError(status) => ("watch", kube::Error::Api(status)),
-            error @ watcher::Error::NoResourceVersion => return Err(anyhow!(error)),
-        };
+    /// A watch that has worked retries by itself, unless it is refused. Before that, only an overloaded server is
+    /// given more tries.
+    fn survive(&mut self, feed: usize, verb: &str, error: kube::Error) -> Result<()> {
+        self.feeds[feed].failures += 1;
+        let may_pass = self.feeds[feed].failures < OVERLOADED_TRIES
+            && matches!(&error, kube::Error::Api(status) if matches!(status.code, 429 | 503 | 504));
         // An API server that is starting refuses everyone until it has read its roles.
         let refused = !self.interrupted
             && matches!(&error, kube::Error::Api(status) if matches!(status.code, 401 | 403 | 405));
         let action = format!("{verb} {}", self.feeds[feed].query);
         let error = cluster::explain(&self.cluster.server, &action, error);
-        if refused || !self.follow || !self.reached {
+        let is_following = self.follow && self.reached;
+        if refused || !(is_following || may_pass) {
             return Err(error);
         }
-        if !std::mem::replace(&mut self.interrupted, true) {
+        // A server answers 429 while it fills its cache of a kind, which is not worth a word.
+        let is_routine = may_pass && self.feeds[feed].failures == 1;
+        if !is_routine && !std::mem::replace(&mut self.interrupted, true) {
             say(&format!("warning: {}; trying again", crate::causes(&error)));
         }
         Ok(())

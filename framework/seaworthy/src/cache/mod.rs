@@ -28,6 +28,8 @@ use crate::object::Kind;
 
 /// How long a watch may fail before somebody who needs its first list gives up.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The same for a list that is throttled, which gets through in the end.
+const THROTTLED_PATIENCE: Duration = Duration::from_secs(45);
 
 /// The objects of one watch. The watch ends when the last handle is dropped.
 pub(crate) struct Cache {
@@ -63,8 +65,12 @@ impl Cache {
 
     /// As [`Cache::synced`], but it says why where the list keeps failing.
     pub(crate) async fn first_list(&self) -> Result<(), String> {
+        let began = tokio::time::Instant::now();
         while tokio::time::timeout(PATIENCE, self.synced()).await.is_err() {
-            if let Some(problem) = &self.health.borrow().problem {
+            let health = self.health.borrow();
+            if let Some(problem) = &health.problem
+                && (!health.throttled || began.elapsed() > THROTTLED_PATIENCE)
+            {
                 return Err(format!("cannot watch {}: {problem}", self.describe()));
             }
         }

@@ -7,12 +7,14 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{Cache, Health, Projection, Raw, Selection, Store, watch};
+use crate::client::watcher::Restores;
 use crate::object::{Kind, ObjectKey};
 
 pub(crate) struct Caches {
     client: kube::Client,
     manager: Arc<str>,
     open: Mutex<Vec<Weak<Cache>>>,
+    restores: Restores,
     started: CancellationToken,
     stopped: CancellationToken,
 }
@@ -23,6 +25,7 @@ impl Caches {
             client,
             manager: manager.into(),
             open: Mutex::default(),
+            restores: Restores::default(),
             started: CancellationToken::new(),
             stopped,
         }
@@ -54,7 +57,8 @@ impl Caches {
             _watch: stopped.clone().drop_guard(),
         });
         open.push(Arc::downgrade(&cache));
-        let (started, watch) = (self.started.clone(), watch::run(&cache, self.client.clone()));
+        let started = self.started.clone();
+        let watch = watch::run(&cache, self.client.clone(), self.restores.clone());
         tokio::spawn(stopped.run_until_cancelled_owned(async move {
             started.cancelled().await;
             watch.await;

@@ -131,11 +131,9 @@ impl Store {
         // Only a reply that came during this list can be newer than it. Any other is replaced whatever
         // its version, because versions go back when etcd is restored.
         let (round, ahead) = (self.round, self.is_ahead_of(&entry));
+        let is_held = self.get(&entry.key).is_some_and(|held| self.is_same_state(&held, &entry));
         match self.slots.get_mut(&entry.key) {
-            Some(slot)
-                if (ahead && slot.round == round)
-                    || (slot.entry.is_some() && slot.version == entry.version) =>
-            {
+            Some(slot) if (ahead && slot.round == round) || is_held => {
                 (slot.round, slot.listed) = (round, true);
             }
             _ => self.fill(entry, true),
@@ -195,6 +193,17 @@ impl Store {
 
     pub(super) fn wake_all(&self) {
         self.readers.values().for_each(|reader| reader.wake(NOT_OURS));
+    }
+
+    /// The version alone does not tell, since a restored etcd gives versions out a second time.
+    fn is_same_state(&self, held: &Entry, listed: &Entry) -> bool {
+        let content = |entry: &Entry| {
+            let mut json = entry.to_json(&self.projection)?;
+            // The items of a list come without their type.
+            json.as_object_mut()?.retain(|field, _| field != "apiVersion" && field != "kind");
+            Some(json)
+        };
+        held.version == listed.version && content(held).is_some_and(|held| Some(held) == content(listed))
     }
 
     fn is_ahead_of(&self, entry: &Entry) -> bool {
@@ -349,5 +358,15 @@ mod tests {
         store.end_list();
         store.replied(entry("a", "1", 21));
         assert_eq!(versions(&store), [21]);
+    }
+
+    #[test]
+    fn a_list_from_a_restored_etcd_replaces_another_state_of_the_same_version() {
+        let mut store = store();
+        store.watched(entry("a", "1", 20));
+        store.begin_list();
+        store.listed(entry("a", "2", 20));
+        store.end_list();
+        assert_eq!(&*store.get(&"a".into()).unwrap().uid, "2");
     }
 }

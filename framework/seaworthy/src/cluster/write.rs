@@ -15,6 +15,8 @@ impl Cluster {
     }
 
     /// Creates an object that the framework neither repairs nor prunes. `generateName` works.
+    ///
+    /// After a timeout or a 5xx the object may exist all the same, so the request is not sent again.
     pub async fn create<K: Object>(&self, object: &K) -> Result<K, Error> {
         let kind = Kind::of::<K>();
         decode(&kind, &self.hub.create(&kind, &ObjectKey::of(object), &encode(object)?).await?)

@@ -10,12 +10,13 @@ use tower::Service;
 use super::{Install, Term};
 use crate::Error;
 use crate::cache::SILENCE;
+use crate::client::throttled;
 use crate::metrics::Requests;
 
 pub(super) struct Clients {
-    /// Its requests fail once the term is over.
+    /// Its requests slow down while the server is overloaded, and fail once the term is over.
     pub(super) guarded: kube::Client,
-    /// For watches and the Lease. kube's own retries would hide from these that they are down.
+    /// For watches and the Lease. They retry by themselves, and so know when they are down.
     pub(super) watching: kube::Client,
 }
 
@@ -29,8 +30,8 @@ impl Clients {
         let agent = HeaderValue::try_from(format!("{}/{}", install.name, install.version))
             .map_err(|error| Error::run("make a user agent of the operator's name and version", &error))?;
         config.headers.push((USER_AGENT, agent));
+        config.default_retry = false;
         let mut for_watches = config.clone();
-        for_watches.default_retry = false;
         for_watches.read_timeout = Some(SILENCE);
         for_watches.reset_reader_on_write = true;
 
@@ -43,7 +44,7 @@ impl Clients {
         };
         let guard = tower::layer::layer_fn(|inner| term.guard(inner));
         Ok(Self {
-            guarded: builder(config)?.with_layer(&guard).build(),
+            guarded: throttled(builder(config)?.with_layer(&guard).build()),
             watching: builder(for_watches)?.build(),
         })
     }

@@ -9,11 +9,12 @@ use kube::Api;
 use kube::api::PostParams;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::contest::{Contest, LEASE, Move};
 use super::term::Term;
 use crate::Error;
+use crate::backoff::Backoff;
+use crate::client::{is_overload, retry_after, with_retry_after};
 
-/// How long the others wait, from the last renewal that they have seen.
-const LEASE: Duration = Duration::from_secs(15);
 /// How long a leader acts, from the moment at which it sent its last renewal. The rest of [`LEASE`] is for the
 /// requests that are then on their way.
 const TERM: Duration = Duration::from_secs(10);
@@ -36,7 +37,8 @@ impl Election {
     pub(super) fn new(client: kube::Client, namespace: &str, name: String, term: &Term) -> Self {
         // A container that has restarted has its pod's name again, and so need not wait for its own Lease.
         let pod = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
-        let (api, optional) = (Api::namespaced(client, namespace), pod.is_none());
+        let api = Api::namespaced(with_retry_after(client), namespace);
+        let optional = pod.is_none();
         let identity = pod.unwrap_or_else(|| {
             format!("process-{}-{:x}", std::process::id(), Timestamp::now().as_nanosecond())
         });
@@ -48,21 +50,31 @@ impl Election {
     /// If the term runs out, as in an outage, the process stops acting but keeps its caches. It goes on as soon as it
     /// finds that nobody else has led meanwhile.
     pub(super) async fn run(&self) -> Error {
-        if !self.campaign().await {
+        let mut contest = Contest::new(&self.identity, Instant::now());
+        if !self.campaign(&mut contest).await {
             return std::future::pending().await;
         }
-        let mut failing = false;
+        let mut delay = RENEWAL;
+        let mut has_warned = false;
         loop {
-            sleep(if failing { LOOK } else { RENEWAL }).await;
-            match self.renew().await {
-                Ok(true) => failing = false,
-                Ok(false) => break,
-                Err(_) if failing => {}
+            sleep(delay).await;
+            let renew = |contest: &mut Contest, spec: &LeaseSpec, now| {
+                contest.as_leader(spec, self.term.is_on(), now)
+            };
+            let problem;
+            (delay, problem) = match self.attempt(&mut contest, renew).await {
+                Ok(Move::Take) => (RENEWAL, None),
+                Ok(Move::Yield) => break,
+                Ok(Move::Wait(why)) => (LOOK, Some(why)),
                 Err(error) => {
-                    tracing::warn!(lease = self.name, %error, "cannot renew the Lease; retrying");
-                    failing = true;
+                    let delay = asked_to_wait(&error).map_or(LOOK, |asked| asked.max(RENEWAL));
+                    (delay, Some(crate::error::cause(&error)))
                 }
+            };
+            if problem.is_some() && !has_warned {
+                tracing::warn!(lease = self.name, error = problem, "cannot renew the Lease; retrying");
             }
+            has_warned = problem.is_some();
         }
         self.term.extend_to(Instant::now());
         Error::Run {
@@ -93,80 +105,94 @@ impl Election {
     }
 
     /// Returns whether it has won a Lease, or else leads without one.
-    async fn campaign(&self) -> bool {
-        // Clocks differ between machines, so a Lease's age counts from when it was seen to change.
-        let (mut seen, mut since, mut last_note) = (None, Instant::now(), String::new());
+    async fn campaign(&self, contest: &mut Contest) -> bool {
+        let mut last_note = String::new();
+        let mut backoff = Backoff::for_request();
         loop {
-            let attempt = async {
-                let lease = self.api.get_opt(&self.name).await?;
-                let spec = lease.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
-                if seen.replace(spec.clone()).as_ref() != Some(&spec) {
-                    since = Instant::now();
-                }
-                let length = spec
-                    .lease_duration_seconds
-                    .map_or(LEASE, |it| Duration::from_secs(it.max(0).unsigned_abs().into()));
-                match spec.holder_identity.filter(|holder| !holder.is_empty() && *holder != self.identity) {
-                    Some(holder) if since.elapsed() < length => Ok::<_, kube::Error>(Some(holder)),
-                    _ => self.take(lease).await.map(|()| None),
+            let outcome = self.attempt(contest, Contest::as_candidate).await;
+            let delay = match outcome.as_ref().err().and_then(asked_to_wait) {
+                Some(asked) => asked.max(LOOK + backoff.next()),
+                None => {
+                    backoff = Backoff::for_request();
+                    LOOK
                 }
             };
-            let note = match timeout(REQUEST_TIMEOUT, attempt).await {
-                Ok(Ok(None)) => {
+            let note = match outcome {
+                Ok(Move::Take) => {
                     tracing::info!(lease = self.name, "leading");
                     return true;
                 }
-                Ok(Err(kube::Error::Api(status))) if status.code == 404 && self.optional => {
+                Err(kube::Error::Api(status)) if status.code == 404 && self.optional => {
                     tracing::warn!(
                         "leading without an election, since the operator's namespace does not exist"
                     );
                     self.term.begin_without_end();
                     return false;
                 }
-                Ok(Ok(Some(holder))) => format!("{holder} holds it"),
-                Ok(Err(error)) => crate::error::cause(&error),
-                Err(_) => "the API server does not answer".to_owned(),
+                Ok(Move::Wait(why)) => why,
+                Ok(Move::Yield) => "another replica holds it".to_owned(),
+                Err(error) => crate::error::cause(&error),
             };
             if note != last_note {
                 tracing::info!(lease = self.name, why = note, "waiting for the Lease");
                 last_note = note;
             }
-            sleep(LOOK).await;
+            sleep(delay).await;
         }
     }
 
-    /// Returns whether the Lease is still ours.
-    async fn renew(&self) -> kube::Result<bool> {
+    /// Reads the Lease, and takes it if `decide` says so.
+    async fn attempt(
+        &self,
+        contest: &mut Contest,
+        decide: impl FnOnce(&mut Contest, &LeaseSpec, Instant) -> Move,
+    ) -> kube::Result<Move> {
         let attempt = async {
-            match self.api.get_opt(&self.name).await? {
-                Some(lease) if !lease.spec.as_ref().is_some_and(|spec| self.holds(spec)) => Ok(false),
-                None if !self.term.is_on() => Ok(false),
-                lease => self.take(lease).await.map(|()| true),
+            let lease = self.api.get_opt(&self.name).await?;
+            let spec = lease.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+            let decision = decide(contest, &spec, Instant::now());
+            if decision == Move::Take {
+                self.take(lease, contest).await?;
             }
+            Ok(decision)
         };
-        timeout(REQUEST_TIMEOUT, attempt).await.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+        let silence = |_| Err(kube::Error::Service("the API server does not answer".into()));
+        timeout(REQUEST_TIMEOUT, attempt).await.unwrap_or_else(silence)
     }
 
     /// Writes the Lease as ours, unless it has changed since it was read as `stored`.
-    async fn take(&self, stored: Option<Lease>) -> kube::Result<()> {
-        let (sent, now, exists) = (Instant::now(), Some(MicroTime(Timestamp::now())), stored.is_some());
+    async fn take(&self, stored: Option<Lease>, contest: &mut Contest) -> kube::Result<()> {
+        let sent = Instant::now();
+        let now = Some(MicroTime(Timestamp::now()));
+        let exists = stored.is_some();
         let mut lease = stored.unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
         let spec = lease.spec.get_or_insert_default();
+        spec.lease_transitions = Some(contest.transitions_after(spec));
         if !self.holds(spec) {
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-            (spec.holder_identity, spec.acquire_time) = (Some(self.identity.clone()), now.clone());
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(LEASE.as_secs() as i32));
-        match exists {
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(LEASE.as_secs() as i32);
+        let written = match exists {
             true => self.api.replace(&self.name, &PostParams::default(), &lease).await?,
             false => self.api.create(&PostParams::default(), &lease).await?,
         };
+        contest.took(&written.spec.unwrap_or_default(), Instant::now());
         self.term.extend_to(sent + TERM);
         Ok(())
     }
 
     fn holds(&self, spec: &LeaseSpec) -> bool {
         spec.holder_identity.as_ref() == Some(&self.identity)
+    }
+}
+
+/// For how long at least the server wants no request, if it is overloaded.
+fn asked_to_wait(error: &kube::Error) -> Option<Duration> {
+    match error {
+        kube::Error::Api(status) if is_overload(status.code) => Some(retry_after(status)),
+        _ => None,
     }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod command;
+mod contest;
 mod diff;
 mod election;
 mod health;

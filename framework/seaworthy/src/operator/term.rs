@@ -47,7 +47,7 @@ impl Term {
 
     /// A service whose requests fail once the term is over.
     ///
-    /// The clock is read at each poll, and so before each of kube's own retries. A timer would not do: a process
+    /// The clock is read at each poll, and each retry passes through here. A timer would not do: a process
     /// that was frozen may get to its requests before it gets to its timers.
     pub(super) fn guard<S>(&self, inner: S) -> Guarded<S> {
         Guarded { inner, term: self.clone() }

@@ -19,9 +19,13 @@ pub(crate) use self::meters::AllMeters;
 use self::meters::Meters;
 use self::schedule::Schedule;
 pub(crate) use self::schedule::{Cause, Next};
+use crate::backoff::Backoff;
 use crate::cache::Cache;
 use crate::metrics::Metrics;
 use crate::object::ObjectKey;
+
+/// An outage that comes this long after the last has nothing to do with it.
+const CALM: Duration = Duration::from_secs(300);
 
 pub(crate) struct Queue {
     schedule: Mutex<Schedule>,
@@ -64,11 +68,20 @@ impl Queue {
 }
 
 /// Retries whatever is backing off each time the watch of `cache` comes back, since the likely cause is gone.
+///
+/// The watch of an overloaded server comes back again and again, so these rounds have a backoff of their own.
 pub(crate) async fn forgive_after_outages(queue: &Queue, cache: &Cache) {
     let mut health = cache.health.subscribe();
+    let mut backoff = Backoff::for_pass();
+    let mut not_before = Instant::now();
     while health.wait_for(|health| health.problem.is_some()).await.is_ok()
         && health.wait_for(|health| health.problem.is_none()).await.is_ok()
     {
+        if not_before.elapsed() > CALM {
+            backoff = Backoff::for_pass();
+        }
+        tokio::time::sleep_until(not_before).await;
+        not_before = Instant::now() + backoff.next();
         queue.schedule.lock().forgive();
         queue.changed.notify_one();
     }

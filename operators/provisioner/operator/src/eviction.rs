@@ -8,7 +8,7 @@ use seaworthy::tokio::time::timeout;
 use seaworthy::{Cluster, Result, kube};
 use seaworthy_planner::model::Pod;
 
-/// A disruption budget refuses with 429, which the client takes for throttling and retries for minutes.
+/// One slow eviction must not use up the pass, which has other pods to see to.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) enum Answer {
@@ -27,7 +27,7 @@ pub(crate) async fn evict(pod: &Pod, cluster: &Cluster) -> Result<Answer> {
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(Answer::Gone),
         Ok(Err(kube::Error::Api(status))) => Ok(Answer::Refused(status.message)),
         Ok(Err(error)) => Err(error.into()),
-        Err(_) => Ok(Answer::Refused("the API server asks to try again later".to_owned())),
+        Err(_) => Ok(Answer::Refused("the API server did not answer in time".to_owned())),
     }
 }
 

@@ -52,12 +52,19 @@ async fn list(client: &Client, path: &str, objects: &mut Vec<Object>) -> Result<
     }
     let fail = |cause: &dyn std::fmt::Display| Error::Other(format!("cannot list {path}: {cause}"));
     let mut parameters = ListParams::default().limit(500);
+    let others = objects.len();
     loop {
         let request = Request::new(path).list(&parameters).map_err(|error| fail(&error))?;
         let text = match client.request_text(request).await {
             Ok(text) => text,
             // A kind that is not installed has no objects.
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
+            // The first page's version has expired, so it lists in one piece, as client-go does.
+            Err(kube::Error::Api(status)) if status.code == 410 && parameters.continue_token.is_some() => {
+                objects.truncate(others);
+                parameters = ListParams::default();
+                continue;
+            }
             Err(kube::Error::Api(status)) => return Err(fail(&status.message)),
             Err(error) => return Err(fail(&error)),
         };
