@@ -61,7 +61,7 @@ pub(crate) fn publish(reports: &[Report], options: &Common) -> Result<Outcome> {
     let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout().lock());
     let written = match options.output {
         Output::Tree => tree::write(&mut out, reports, options.gate),
-        Output::Json => serde_json::to_writer_pretty(&mut out, reports)
+        Output::Json => serde_json::to_writer_pretty(seaworthy_printable::JsonWriter(&mut out), reports)
             .map_err(io::Error::from)
             .and_then(|()| writeln!(out)),
     };

@@ -116,11 +116,6 @@ fn pods(out: &mut impl Write, indent: &str, mut pods: Vec<&Member>) -> io::Resul
 
 impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let commands =
-            |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if !self.0.contains(commands) {
-            return f.write_str(self.0);
-        }
-        self.0.chars().try_for_each(|c| if commands(c) { c.escape_default().fmt(f) } else { c.fmt(f) })
+        f.write_str(&seaworthy_printable::escape(self.0))
     }
 }

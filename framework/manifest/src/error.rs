@@ -35,18 +35,18 @@ pub(crate) fn json_cause(error: &serde_json::Error) -> String {
     message.strip_suffix(&position).unwrap_or(&message).to_owned()
 }
 
-/// Escapes control characters, and leaves out the middle of a long text: the end often holds the cause.
+/// Escapes control and invisible characters, and leaves out the middle of a long text: the end often holds the cause.
 pub(crate) struct Printable<'a>(pub(crate) &'a str);
 
 impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const KEPT_AT_EACH_END: usize = 300;
         let left_out = KEPT_AT_EACH_END..self.0.chars().count().saturating_sub(KEPT_AT_EACH_END);
-        for (index, character) in self.0.chars().enumerate() {
+        for (index, (character, is_printable)) in seaworthy_printable::classify(self.0).enumerate() {
             match character {
                 _ if left_out.contains(&index) && index == left_out.start => f.write_str("...")?,
                 _ if left_out.contains(&index) => {}
-                _ if character.is_control() => character.escape_debug().fmt(f)?,
+                _ if !is_printable => character.escape_default().fmt(f)?,
                 _ => character.fmt(f)?,
             }
         }

@@ -6,13 +6,13 @@ pub(crate) const MESSAGE_LIMIT: usize = 900;
 /// The longest quotation from a scheduler, kubelet or controller, in bytes.
 pub(crate) const QUOTE_LIMIT: usize = 320;
 
-/// One line of at most `limit` bytes, with no control character and nothing that reorders text.
+/// One line of at most `limit` bytes, with no control character and nothing that is invisible or reorders text.
 pub(crate) fn bounded(text: &str, limit: usize) -> String {
-    let separates = |c: char| {
-        c.is_whitespace() || c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
+    let visible: String = seaworthy_printable::classify(text)
+        .map(|(character, is_printable)| if is_printable { character } else { ' ' })
+        .collect();
     let mut line = String::with_capacity(text.len().min(limit));
-    for word in text.split(separates).filter(|word| !word.is_empty()) {
+    for word in visible.split_whitespace() {
         if !line.is_empty() {
             line.push(' ');
         }
@@ -46,6 +46,7 @@ mod tests {
     #[test]
     fn control_characters_become_single_spaces() {
         assert_eq!(bounded(" a\r\n\u{1b}[2Jb\u{202e}c\u{9b}", 100), "a [2Jb c");
+        assert_eq!(bounded("a\u{200f}b\u{200b}c 👩\u{200d}💻", 100), "a b c 👩\u{200d}💻");
     }
 
     #[test]

@@ -7,12 +7,12 @@ pub(crate) const MESSAGE_LIMIT: usize = 1024;
 
 const REASON_LIMIT: usize = 128;
 
-/// `text` on one line and within [`MESSAGE_LIMIT`].
+/// `text` on one line, with nothing invisible in it, and within [`MESSAGE_LIMIT`].
 pub(crate) fn message(text: &str) -> String {
     const CUT: &str = "...";
     let mut line = String::new();
-    for character in text.chars() {
-        line.push(if character.is_control() { ' ' } else { character });
+    for character in seaworthy_printable::one_line(text) {
+        line.push(character);
         if line.len() > MESSAGE_LIMIT {
             line.truncate(line.floor_char_boundary(MESSAGE_LIMIT - CUT.len()));
             line.push_str(CUT);
@@ -64,6 +64,7 @@ mod tests {
     #[test]
     fn control_characters_cannot_forge_a_log_line() {
         assert_eq!(message("a\nERROR \x1b[31mb"), "a ERROR  [31mb");
+        assert_eq!(message("a\u{202e}b\u{200b} 日本 👩\u{200d}💻"), "a\\u{202e}b\\u{200b} 日本 👩\u{200d}💻");
     }
 
     #[test]

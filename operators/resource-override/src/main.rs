@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         Command::Preview(preview) => match preview.run() {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
-                eprintln!("error: {error:#}");
+                eprintln!("error: {}", seaworthy_printable::escape(&format!("{error:#}")));
                 ExitCode::from(2)
             }
         },

@@ -44,6 +44,8 @@ async fn diff_shows_what_a_pass_would_change_and_changes_nothing() -> Result {
         (0, String::new())
     );
     expect(proposed(&SHOP.replace("hello", "goodbye")), 1, &["-  GREETING: hello\n+  GREETING: goodbye"]);
+    let (_, reordered) = proposed(&SHOP.replace("hello", "日本\u{202e}"));
+    assert!(reordered.contains("日本") && !reordered.contains('\u{202e}'), "{reordered}");
     expect(proposed(&SHOP.replace("image:", "imago:")), 2, &["standard input:", "spec.image"]);
     expect(stored(&["webapp/other"]), 2, &["\"webapp/other\" names no WebApp"]);
 

@@ -58,5 +58,6 @@ pub(crate) async fn run(
             report.changes |= !diffs.is_empty();
         }
     }
+    report.text = report.text.split('\n').map(seaworthy_printable::escape).collect::<Vec<_>>().join("\n");
     Ok(report)
 }

@@ -1,13 +1,13 @@
 //! The command line of an operator.
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
-use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
-use tracing_subscriber::EnvFilter;
+use clap::{Args, FromArgMatches, Subcommand};
 
 use super::diff::Diff;
+use super::logging::{self, LogFormat};
 use super::shard::Shard;
 use super::{Operator, health};
 use crate::{Error, text};
@@ -60,12 +60,6 @@ struct Run {
     shard: Shard,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum LogFormat {
-    Plain,
-    Json,
-}
-
 #[derive(Debug, Args)]
 struct Manifests {
     /// Print only the CustomResourceDefinitions
@@ -111,7 +105,7 @@ impl Operator {
             Action::Diff(diff) => (self.print_diff(diff), 2),
         };
         ExitCode::from(result.unwrap_or_else(|error| {
-            eprintln!("error: {}", text::chain(&error));
+            eprintln!("error: {}", seaworthy_printable::escape(&text::chain(&error)));
             failure
         }))
     }
@@ -122,17 +116,7 @@ impl Operator {
     }
 
     fn run(self, run: Run) -> Result<(), Error> {
-        // kube logs each failed watch request, and the framework logs the outage once.
-        let filter = EnvFilter::try_from_default_env()
-            .unwrap_or_else(|_| "info,kube_runtime=off,kube_client=off".into());
-        let logs =
-            tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-        // The author may have set up logging already.
-        let _ = match run.log_format {
-            LogFormat::Plain => logs.with_ansi(std::io::stderr().is_terminal()).try_init(),
-            LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).try_init(),
-        };
-
+        logging::start(run.log_format);
         let address = run.health_address.map_or_else(default_address, Ok)?;
         block_on(async {
             let stop = stop_signal().map_err(|error| Error::run("handle signals", &error))?;

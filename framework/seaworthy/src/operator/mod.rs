@@ -7,6 +7,7 @@ mod diff;
 mod election;
 mod health;
 mod lifecycle;
+mod logging;
 mod manifests;
 mod pod;
 mod process;

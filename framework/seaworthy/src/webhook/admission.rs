@@ -207,5 +207,5 @@ fn bounded(warnings: &[String]) -> Vec<String> {
 
 /// The API server drops a warning that holds a control character, and a message ends up in a terminal.
 fn one_line(text: &str, max_chars: usize) -> String {
-    text.chars().take(max_chars).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    seaworthy_printable::one_line(text).take(max_chars).collect()
 }

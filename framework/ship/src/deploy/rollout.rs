@@ -62,8 +62,10 @@ async fn look(
 fn last_words(pod: &Value) -> Option<String> {
     let container = items(&pod["status"]["containerStatuses"]).find(|it| it["ready"] == false)?;
     let ended = container["state"].get("terminated").or(container["lastState"].get("terminated"))?;
-    let lines: Vec<_> =
-        text(&ended["message"]).lines().map(|line| line.replace(char::is_control, " ")).collect();
+    let lines: Vec<_> = text(&ended["message"])
+        .lines()
+        .map(|line| seaworthy_printable::one_line(line).collect::<String>())
+        .collect();
     let last = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n  ");
     (!last.is_empty()).then(|| format!("\nThe log of the pod {} ends:\n  {last}", name(pod)))
 }

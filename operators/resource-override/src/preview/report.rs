@@ -84,7 +84,7 @@ impl Report {
     }
 
     pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        serde_json::to_writer_pretty(&mut *out, self)?;
+        serde_json::to_writer_pretty(seaworthy_printable::JsonWriter(&mut *out), self)?;
         writeln!(out)
     }
 
@@ -169,8 +169,8 @@ fn bytes(amount: &Quantity) -> String {
 }
 
 fn printable(text: &str, max_chars: usize) -> String {
-    text.chars()
+    seaworthy_printable::classify(text)
         .take(max_chars)
-        .map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c })
+        .map(|(character, is_printable)| if is_printable { character } else { char::REPLACEMENT_CHARACTER })
         .collect()
 }

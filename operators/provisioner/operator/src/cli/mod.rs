@@ -168,10 +168,9 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()>
     }
 }
 
-/// Escapes control characters, so that a name from a file cannot steer the terminal.
+/// Escapes control and invisible characters, so that a name from a file cannot steer the terminal.
 fn printable(text: impl Display) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.to_string().chars().map(escape).collect()
+    seaworthy_printable::escape(&text.to_string()).into_owned()
 }
 
 /// `1 pod`, `2 pods`.

@@ -59,7 +59,7 @@ fn as_json(plan: &Plan, warnings: &[String], out: &mut dyn Write) -> io::Result<
         groups.flat_map(|(group, reasons)| group.pods.iter().map(|pod| Unplaced { pod: pod.key(), reasons }));
     let nodes = plan.new_nodes.iter().map(node).collect();
     serde_json::to_writer_pretty(
-        &mut *out,
+        seaworthy_printable::JsonWriter(&mut *out),
         &Report { price: plan.price().usd(), nodes, unplaced: unplaced.collect(), warnings },
     )?;
     writeln!(out)

@@ -86,7 +86,9 @@ pub(super) fn plan(mut inventory: Inventory, format: Format) -> Result<ExitCode,
     let saving: Price = report.moves.iter().filter_map(|step| Price::from_usd(step.saving)).sum();
     (report.price, report.saving) = (before.usd(), saving.usd());
     match format {
-        Format::Json => print(|out| writeln!(out, "{:#}", serde_json::json!(report)))?,
+        Format::Json => {
+            print(|out| writeln!(seaworthy_printable::JsonWriter(out), "{:#}", serde_json::json!(report)))?
+        }
         Format::Table => {
             report.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
             print(|out| as_text(&report, out))?;
