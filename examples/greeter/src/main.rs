@@ -7,7 +7,7 @@ use seaworthy::k8s_openapi::api::apps::v1::Deployment;
 use seaworthy::k8s_openapi::api::core::v1::ConfigMap;
 use seaworthy::k8s_openapi::api::core::v1::Service;
 use seaworthy::prelude::*;
-use seaworthy::serde_json::{from_value, json};
+use seaworthy::serde_json::json;
 
 /// What a user asks for. The doc comments become the help of `kubectl explain`.
 #[seaworthy::resource(group = "example.com", version = "v1", kind = "Greeter", namespaced)]
@@ -39,12 +39,12 @@ impl Reconciler for GreeterReconciler {
 
 /// A child gets the name and the namespace of its owner, unless it has its own.
 fn config_map(resource: &Greeter) -> Result<ConfigMap> {
-    Ok(from_value(json!({"data": {"MESSAGE": resource.spec.message}}))?)
+    from_json(json!({"data": {"MESSAGE": resource.spec.message}}))
 }
 
 fn deployment(resource: &Greeter) -> Result<Deployment> {
     let labels = json!({"app": resource.name_any()});
-    let deployment = from_value(json!({"spec": {
+    let deployment = from_json(json!({"spec": {
         "replicas": resource.spec.replicas,
         "selector": {"matchLabels": labels},
         "template": {
@@ -61,7 +61,7 @@ fn deployment(resource: &Greeter) -> Result<Deployment> {
 
 fn service(resource: &Greeter) -> Result<Service> {
     let selector = json!({"app": resource.name_any()});
-    Ok(from_value(json!({"spec": {"selector": selector, "ports": [{"port": 8080}]}}))?)
+    from_json(json!({"spec": {"selector": selector, "ports": [{"port": 8080}]}}))
 }
 
 fn main() -> ExitCode {

@@ -4,7 +4,7 @@ use seaworthy::k8s_openapi::api::apps::v1::StatefulSet;
 use seaworthy::k8s_openapi::api::batch::v1::Job;
 use seaworthy::k8s_openapi::api::core::v1::Service;
 use seaworthy::prelude::*;
-use seaworthy::serde_json::{Value, from_value, json};
+use seaworthy::serde_json::{Value, json};
 
 use crate::members::ROLE_PORT;
 use crate::resource::Ensemble;
@@ -14,15 +14,15 @@ const CLIENT_PORT: u16 = 7001;
 
 /// Members find each other through it before any is ready, so it comes before the gate.
 pub(crate) fn peer_service(ensemble: &Ensemble) -> Result<Service> {
-    Ok(from_value(json!({
+    from_json(json!({
         "metadata": {"name": peers(ensemble)},
         "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": labels(ensemble)},
-    }))?)
+    }))
 }
 
 pub(crate) fn stateful_set(ensemble: &Ensemble) -> Result<StatefulSet> {
     let selector = json!({"matchLabels": labels(ensemble)});
-    Ok(from_value(json!({"spec": {
+    from_json(json!({"spec": {
         "serviceName": peers(ensemble),
         "replicas": ensemble.spec.members,
         // With the default, one member that has no node keeps the later ones from being created.
@@ -41,11 +41,11 @@ pub(crate) fn stateful_set(ensemble: &Ensemble) -> Result<StatefulSet> {
                 }],
             },
         },
-    }}))?)
+    }}))
 }
 
 pub(crate) fn client_service(ensemble: &Ensemble) -> Result<Service> {
-    Ok(from_value(json!({"spec": {"selector": labels(ensemble), "ports": [{"port": CLIENT_PORT}]}}))?)
+    from_json(json!({"spec": {"selector": labels(ensemble), "ports": [{"port": CLIENT_PORT}]}}))
 }
 
 /// A Job cannot be changed, so its name follows from all that it holds.
@@ -56,13 +56,13 @@ pub(crate) fn backup_job(ensemble: &Ensemble, backup: &str) -> Result<Job> {
         // Kubernetes would expand `$(NAME)` in an argument.
         "args": ["backup", format!("--from={}", ensemble.name_any()), format!("--to={}", backup.replace('$', "$$"))],
     });
-    Ok(from_value(json!({
+    from_json(json!({
         "metadata": {"name": format!("{}-{:.10}", ensemble.name_any(), seaworthy::digest(&container)?)},
         "spec": {"template": {
             "metadata": {"labels": {ROLE: "backup"}},
             "spec": {"restartPolicy": "Never", "containers": [container]},
         }},
-    }))?)
+    }))
 }
 
 fn peers(ensemble: &Ensemble) -> String {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use seaworthy::k8s_openapi::api::core::v1::ConfigMap;
 use seaworthy::prelude::*;
-use seaworthy::serde_json::{from_value, json};
+use seaworthy::serde_json::json;
 
 /// What a user asks for. The doc comments become the help of `kubectl explain`.
 #[seaworthy::resource(group = "examples.seaworthy.dev", version = "v1", kind = "Starter", namespaced)]
@@ -28,7 +28,7 @@ impl Reconciler for StarterReconciler {
 
 /// A child gets the name and the namespace of its owner, unless it has its own.
 fn config_map(resource: &Starter) -> Result<ConfigMap> {
-    Ok(from_value(json!({"data": {"MESSAGE": resource.spec.message}}))?)
+    from_json(json!({"data": {"MESSAGE": resource.spec.message}}))
 }
 
 fn main() -> ExitCode {

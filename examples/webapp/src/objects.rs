@@ -4,7 +4,7 @@ use seaworthy::Placement;
 use seaworthy::k8s_openapi::api::apps::v1::Deployment;
 use seaworthy::k8s_openapi::api::core::v1::{ConfigMap, Service};
 use seaworthy::prelude::*;
-use seaworthy::serde_json::{Value, from_value, json};
+use seaworthy::serde_json::{Value, json};
 
 use crate::resource::WebApp;
 
@@ -15,7 +15,7 @@ pub(crate) fn config_map(app: &WebApp) -> ConfigMap {
 }
 
 pub(crate) fn deployment(app: &WebApp) -> Result<Deployment> {
-    let deployment = from_value(json!({
+    let deployment = from_json(json!({
         "metadata": {"labels": labels(app)},
         "spec": {
             "replicas": app.spec.replicas,
@@ -37,7 +37,7 @@ pub(crate) fn deployment(app: &WebApp) -> Result<Deployment> {
 }
 
 pub(crate) fn service(app: &WebApp) -> Result<Service> {
-    Ok(from_value(json!({"spec": {"selector": labels(app), "ports": [{"port": PORT}]}}))?)
+    from_json(json!({"spec": {"selector": labels(app), "ports": [{"port": PORT}]}}))
 }
 
 fn labels(app: &WebApp) -> Value {

@@ -34,7 +34,7 @@
 //! | To | See |
 //! |---|---|
 //! | define a resource | [`macro@resource`], [`macro@schema`] |
-//! | reconcile it | [`Reconciler`], [`Controller`], [`Context::apply`], [`Stop`] |
+//! | reconcile it | [`Reconciler`], [`Controller`], [`Context::apply`], [`from_json`], [`Stop`] |
 //! | wait for a workload | [`Context::gate`], [`Gate`], [`Policy`], [`Placement`] |
 //! | read and write other objects | [`Cluster`], [`Access`], [`View`] |
 //! | decide for the whole cluster, or serve | [`Task`], [`Daemon`], [`Process`] |
@@ -65,6 +65,7 @@ mod queue;
 pub mod selector;
 mod status;
 mod stop;
+mod strict;
 mod task;
 mod text;
 pub mod webhook;
@@ -88,11 +89,14 @@ pub use self::object::{Object, ObjectKey, View};
 pub use self::operator::{Command, Lifecycle, Operator, Process, Running};
 pub use self::placement::Placement;
 pub use self::stop::{Result, Stop};
+pub use self::strict::from_json;
 pub use self::task::{Rerun, Task, Worker};
 
 /// What nearly every operator needs.
 pub mod prelude {
     pub use kube::ResourceExt as _;
 
-    pub use crate::{Context, Controller, Gate, Operator, Policy, Reconciler, Result, Scope, Stop};
+    pub use crate::{
+        Context, Controller, Gate, Operator, Policy, Reconciler, Result, Scope, Stop, from_json,
+    };
 }

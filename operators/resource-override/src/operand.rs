@@ -6,8 +6,8 @@ use seaworthy::k8s_openapi::api::apps::v1::Deployment;
 use seaworthy::k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec, Toleration};
 use seaworthy::kube::core::Expression;
 use seaworthy::webhook::{Certificates, Operation, Webhook};
-use seaworthy::{Placement, Result};
-use serde_json::{from_value, json};
+use seaworthy::{Placement, Result, from_json};
+use serde_json::json;
 
 use crate::api::{self, AntiAffinity, CertificateSource, DeploymentOverrides, ServingCertificate};
 
@@ -53,7 +53,7 @@ pub(crate) fn deployment(settings: &DeploymentOverrides, mut pod: PodSpec) -> Re
     pod.node_selector = Some(settings.node_selector.clone().unwrap_or_default());
     pod.tolerations =
         settings.tolerations.clone().filter(|list| !list.is_empty()).or_else(default_tolerations);
-    let deployment = from_value(json!({
+    let deployment = from_json(json!({
         "metadata": {"name": NAME, "labels": {OWNED_LABEL: "true"}},
         "spec": {
             "replicas": settings.replicas(),

@@ -26,12 +26,12 @@ impl Context {
     /// installed, the pass waits for it.
     ///
     /// ```no_run
-    /// # use seaworthy::serde_json::{from_value, json};
+    /// # use seaworthy::{from_json, serde_json::json};
     /// # async fn pass(cx: &mut seaworthy::Context) -> seaworthy::Result {
     /// let (api_version, kind) = ("monitoring.coreos.com/v1", "PodMonitor");
     /// if cx.is_installed(api_version, kind).await? {
     ///     let spec = json!({"selector": {"matchLabels": {"app": "shop"}}});
-    ///     cx.apply_dynamic(from_value(json!({"apiVersion": api_version, "kind": kind, "spec": spec}))?).await?;
+    ///     cx.apply_dynamic(from_json(json!({"apiVersion": api_version, "kind": kind, "spec": spec}))?).await?;
     /// }
     /// # Ok(()) }
     /// ```

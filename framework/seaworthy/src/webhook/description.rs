@@ -113,7 +113,7 @@ impl Webhook {
 
     /// The one entry of the registration. While it is not `active`, it matches no request.
     pub(crate) fn hook(&self, namespace: &str, bundle: Option<&ByteString>, active: bool) -> Value {
-        json!({
+        let mut hook = json!({
             "name": self.name,
             "admissionReviewVersions": ["v1"],
             "clientConfig": {
@@ -125,10 +125,13 @@ impl Webhook {
             "objectSelector": {},
             "failurePolicy": "Fail",
             "matchPolicy": "Equivalent",
-            "reinvocationPolicy": self.mutates.then_some("IfNeeded"),
             "sideEffects": "None",
             "timeoutSeconds": 5,
-        })
+        });
+        if self.mutates {
+            hook["reinvocationPolicy"] = "IfNeeded".into();
+        }
+        hook
     }
 }
 

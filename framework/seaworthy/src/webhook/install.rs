@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Context, Controller, Result, Scope, Stop};
+use crate::{Context, Controller, Result, Scope, Stop, from_json};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::ResourceExt;
 use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
-use serde_json::{Value, from_value, json};
+use serde_json::{Value, json};
 
 use crate::webhook::Webhook;
 use crate::webhook::certificate::Rotation;
@@ -132,7 +132,7 @@ impl Webhook {
             _ => secret_uid.as_deref().map(|uid| (SECRET_UID, uid)),
         };
         let metadata = self.metadata(&self.service, annotation);
-        let mut service: Service = from_value(json!({"metadata": metadata, "spec": self.service_spec()}))?;
+        let mut service: Service = from_json(json!({"metadata": metadata, "spec": self.service_spec()}))?;
         service.metadata.namespace = Some(cx.operator_namespace().to_owned());
         cx.apply(service).await?;
 
@@ -184,7 +184,7 @@ impl Webhook {
             namespace: Some(cx.operator_namespace().to_owned()),
             // Two operators at once then agree on one certificate.
             resource_version: stored.metadata.resource_version.clone(),
-            ..from_value(self.metadata(&self.secret, None))?
+            ..from_json(self.metadata(&self.secret, None))?
         };
         let secret = cx.apply(Secret { metadata, data: Some(rotation.data()), ..Secret::default() }).await?;
         cx.requeue_after(rotation.next_step().duration_since(now).try_into().unwrap_or_default());
@@ -275,9 +275,9 @@ impl Endpoint {
         let hook = webhook.hook(cx.operator_namespace(), self.bundle.as_ref(), self.is_trusted());
         let object = json!({"metadata": webhook.metadata(&webhook.name, injection), "webhooks": [hook]});
         if webhook.mutates {
-            cx.apply::<Mutating>(from_value(object)?).await?;
+            cx.apply::<Mutating>(from_json(object)?).await?;
         } else {
-            cx.apply::<Validating>(from_value(object)?).await?;
+            cx.apply::<Validating>(from_json(object)?).await?;
         }
         // Whoever waits for the owner to be ready can then rely on the webhook being called.
         if self.is_trusted() && !self.registered.as_ref().is_some_and(|registered| registered.is_active) {

@@ -17,4 +17,5 @@ mod placement;
 mod registration;
 mod restored_etcd;
 mod rig;
+mod strict;
 mod watches;

@@ -84,12 +84,12 @@ impl SimulatedInstance {
         }
     }
 
-    fn node(&self) -> serde_json::Result<Node> {
+    fn node(&self) -> Result<Node> {
         let spec = &self.spec;
         let hostname = (label::HOSTNAME.to_owned(), spec.node_name.clone());
         let labels: BTreeMap<_, _> =
             spec.join_labels.clone().into_iter().chain(spec.labels.clone()).chain([hostname]).collect();
-        serde_json::from_value(json!({
+        from_json(json!({
             "metadata": {"name": spec.node_name, "labels": labels, "annotations": {
                 "kwok.x-k8s.io/node": "fake",
                 "seaworthy.dev/simulated-instance": self.name_any(),
@@ -99,14 +99,14 @@ impl SimulatedInstance {
         }))
     }
 
-    fn csi_node(&self, machine: &Machine) -> serde_json::Result<CSINode> {
+    fn csi_node(&self, machine: &Machine) -> Result<CSINode> {
         let driver = |(name, count)| {
             let topology = ["topology.ebs.csi.aws.com/zone", label::ZONE];
             json!({"name": name, "nodeID": self.name_any(), "topologyKeys": topology, "allocatable": {"count": count}})
         };
         let owner =
             json!({"apiVersion": "v1", "kind": "Node", "name": machine.node.name, "uid": machine.uid});
-        serde_json::from_value(json!({
+        from_json(json!({
             "metadata": {"name": machine.node.name, "ownerReferences": [owner]},
             "spec": {"drivers": self.spec.attach_slots.iter().map(driver).collect::<Vec<_>>()},
         }))
