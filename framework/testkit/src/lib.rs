@@ -34,6 +34,7 @@ mod kubelet;
 mod network;
 mod process;
 mod proxy;
+mod snapshot;
 mod sweep;
 mod tls;
 
@@ -43,7 +44,7 @@ pub use kube;
 #[doc(hidden)]
 pub use self::control_plane::binaries::Package;
 pub use self::{
-    admin::{Admin, account::Account, audit::Write, nodes::NodeSpec},
+    admin::{Admin, account::Account, audit::Write, backup::Backup, nodes::NodeSpec},
     cluster::{Builder, Cluster},
     control_plane::{binaries::fetch_binaries, restore::EtcdBackup},
     error::{Error, Result},

@@ -3,6 +3,7 @@
 pub(crate) mod account;
 mod apply;
 pub(crate) mod audit;
+pub(crate) mod backup;
 mod explain;
 mod install;
 pub(crate) mod nodes;

@@ -194,7 +194,11 @@ impl ControlPlane {
         .await
     }
 
-    fn start_controllers(&self) -> Result {
+    pub(crate) fn stop_controller_manager(&self) {
+        self.running.lock().retain(|server| server.name != "kube-controller-manager");
+    }
+
+    pub(crate) fn start_controllers(&self) -> Result {
         let common = |name: &str| {
             let kubeconfig = self.folder.state(&format!("{name}.kubeconfig"));
             let mut args = vec![format!("--kubeconfig={}", kubeconfig.display())];

@@ -1,0 +1,119 @@
+//! Loads recorded objects as if they had always been in the cluster, for tests of an upgrade.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Backup, Cluster,
+    admin::backup::{kind, restore_managed_fields, title, unassigned},
+    error::{ApiContext, Error, Result},
+};
+
+/// From each recorded UID to the one that its object has now.
+type Uids = BTreeMap<String, String>;
+
+impl Cluster {
+    /// Creates the objects of a backup with their owner references, status and `managedFields`, as an earlier
+    /// release of an operator left them. Their definitions and namespaces must exist, and the operator must not run.
+    ///
+    /// The API server assigns new UIDs, so each recorded one is replaced wherever it stands, also without its
+    /// hyphens. A pod stays on its node, and gets its status from the kubelet. The controller manager is stopped
+    /// until the pods that were ready are so again, and so finds nothing to repair.
+    pub async fn load(&self, backup: &Backup) -> Result {
+        self.control_plane().stop_controller_manager();
+        let loaded = self.load_unobserved(backup).await;
+        self.control_plane().start_controllers()?;
+        loaded
+    }
+
+    /// Restarts kube-controller-manager. Its garbage collector then knows every kind that is defined by now.
+    pub async fn restart_controller_manager(&self) -> Result {
+        self.control_plane().stop_controller_manager();
+        self.control_plane().start_controllers()
+    }
+
+    async fn load_unobserved(&self, backup: &Backup) -> Result {
+        let mut uids = Uids::new();
+        let mut created = Vec::new();
+        for recorded in in_order(backup)? {
+            let api = self.api_for(recorded).await?;
+            let object = unassigned(&with_uids(recorded, &uids)?);
+            let stored = api.create(&PostParams::default(), &object).await;
+            let stored = stored.cannot(format!("load {}", title(recorded)))?;
+            uids.extend(recorded.uid().zip(stored.uid()));
+            created.push((api, recorded, stored.metadata.generation));
+        }
+        for (api, recorded, generation) in created {
+            let mut object = with_uids(recorded, &uids)?;
+            let mut status = object.data["status"].take();
+            if kind(&object) != "Pod" && !status.is_null() {
+                renumber(&mut status, &json!(recorded.metadata.generation), &json!(generation));
+                let patch = Patch::Merge(json!({"status": status}));
+                let patched = api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await;
+                patched.cannot(format!("load the status of {}", title(recorded)))?;
+            }
+            restore_managed_fields(&api, &object).await?;
+        }
+        for pod in backup.objects().iter().filter(|object| kind(object) == "Pod" && is_ready(object)) {
+            let pods = self.api::<Pod>(&pod.namespace().unwrap_or_default());
+            self.wait_for_condition(&pods, &pod.name_any(), "Ready", "True").await?;
+        }
+        Ok(())
+    }
+}
+
+/// The recorded order, except that an object comes after those whose UIDs it has outside its status.
+fn in_order(backup: &Backup) -> Result<Vec<&DynamicObject>> {
+    let text = |object: &DynamicObject| {
+        let mut json = json!(object);
+        json["status"].take();
+        json.to_string().replace('-', "")
+    };
+    let mut waiting: Vec<_> = backup.objects().iter().map(|object| (object, text(object))).collect();
+    let mut ordered = Vec::new();
+    while let Some((first, _)) = waiting.first() {
+        let can_go = |(object, text): &(&DynamicObject, String)| {
+            let mut others = waiting.iter().filter_map(|(other, _)| other.uid());
+            !others
+                .any(|uid| Some(&uid) != object.metadata.uid.as_ref() && text.contains(&uid.replace('-', "")))
+        };
+        let circle = || Error::Invalid(format!("cannot load {}: its UIDs refer in a circle", title(first)));
+        let next = waiting.iter().position(can_go).ok_or_else(circle)?;
+        ordered.push(waiting.remove(next).0);
+    }
+    Ok(ordered)
+}
+
+fn with_uids(object: &DynamicObject, uids: &Uids) -> Result<DynamicObject> {
+    let mut text = json!(object).to_string();
+    for (recorded, new) in uids {
+        text = text
+            .replace(recorded, new)
+            .replace(&recorded.replace('-', ""), &new.replace('-', ""))
+            // A claim names its volume before it has a UID, and cannot change that name.
+            .replace(&format!("pvc-{new}"), &format!("pvc-{recorded}"));
+    }
+    serde_json::from_str(&text)
+        .map_err(|error| Error::Invalid(format!("cannot load {}: {error}", title(object))))
+}
+
+/// A status that had observed the recorded generation has observed the new one.
+fn renumber(status: &mut Value, recorded: &Value, new: &Value) {
+    if let Some(observed) = status.get_mut("observedGeneration").filter(|observed| *observed == recorded) {
+        observed.clone_from(new);
+    }
+    for condition in status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+        renumber(condition, recorded, new);
+    }
+}
+
+fn is_ready(pod: &DynamicObject) -> bool {
+    let mut conditions = pod.data["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
