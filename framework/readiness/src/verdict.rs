@@ -117,6 +117,8 @@ reasons! {
     AwaitingAddress,
     /// A CustomResourceDefinition is not served.
     NotEstablished,
+    /// A resource of a Seaworthy operator waits for a workload that shows no problem so far.
+    InProgress,
     /// The resource's own conditions say so; the message quotes them.
     Reported,
 }

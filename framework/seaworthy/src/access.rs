@@ -19,7 +19,7 @@ pub struct Scope {
     pub(crate) optional: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Namespace {
     #[default]
     Any,

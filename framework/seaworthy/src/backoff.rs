@@ -33,6 +33,11 @@ impl Backoff {
         Self::between(Duration::from_millis(250), Duration::from_secs(10))
     }
 
+    /// For a label that something strips from a child.
+    pub(crate) fn for_label() -> Self {
+        Self::between(Duration::from_secs(8), Duration::from_secs(300))
+    }
+
     pub(crate) fn next(&mut self) -> Duration {
         self.0.next_backoff().unwrap_or(self.0.max_interval)
     }

@@ -54,7 +54,7 @@ impl Context {
         match allowed {
             Some(allowed) => drop(self.apply(budget(deployment, allowed)).await?),
             // Pruning would wait for a complete pass, and a drain with it.
-            None => self.remove_child::<PodDisruptionBudget>(&key).await?,
+            None => self.remove_child::<PodDisruptionBudget>(&key, "it would block a drain").await?,
         }
         Ok(())
     }

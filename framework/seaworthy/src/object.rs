@@ -184,6 +184,26 @@ impl Kind {
         self.api.plural == other.api.plural && self.api.group == other.api.group
     }
 
+    /// Whether the API server itself defines it. A CustomResourceDefinition's group has a dot.
+    pub(crate) fn is_built_in(&self) -> bool {
+        const GROUPS: [&str; 12] = [
+            "admissionregistration",
+            "apiextensions",
+            "apiregistration",
+            "certificates",
+            "coordination",
+            "discovery",
+            "flowcontrol.apiserver",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "scheduling",
+            "storage",
+        ];
+        let group = &self.api.group;
+        !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
+    }
+
     pub(crate) fn misaddressed(&self, key: &ObjectKey) -> Error {
         let problem =
             if self.namespaced { "its key needs a namespace" } else { "its kind has no namespaces" };

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::projection::{Erased, Packed};
 use super::{Projection, Raw};
-use crate::children::{KINDS, Stamp};
+use crate::children::{KINDS, Marks};
 use crate::object::{Kind, ObjectKey, View};
 use crate::{Error, text};
 
@@ -26,7 +26,7 @@ pub(crate) struct Entry {
     /// On an owner: the kinds of its children that are not declared.
     pub(crate) child_kinds: Option<Box<str>>,
     /// Present on an object that an operator applied as a child.
-    pub(crate) stamp: Option<Box<Stamp>>,
+    pub(crate) marks: Option<Box<Marks>>,
     /// Kept only for a kind that is reconciled.
     pub(crate) status: Option<Box<RawValue>>,
     /// The owners and index values under which the entry is found.
@@ -63,13 +63,14 @@ impl Entry {
             Ok((value, index)) => (Ok(value), index),
             Err(problem) => (Err(problem.into()), Vec::new()),
         };
-        let stamp = Stamp::read(raw, manager).map(Box::new);
+        let marks = Marks::read(raw, manager).map(Box::new);
+        let marked_owner = marks.as_ref().and_then(|marks| marks.owner_uid.as_deref());
         let mut owners: Vec<_> = raw.meta.owner_references.iter().flatten().collect();
         owners.sort_by_key(|owner| owner.controller != Some(true));
         let mut filed_under: Vec<Topic> = owners
             .iter()
             .map(|owner| Topic::Owner(owner.uid.as_str().into()))
-            .chain(stamp.iter().map(|stamp| Topic::Owner(stamp.owner.as_str().into())))
+            .chain(marked_owner.map(|uid| Topic::Owner(uid.into())))
             .chain(index.into_iter().map(|value| Topic::Index(value.into())))
             .collect();
         filed_under.dedup();
@@ -82,7 +83,7 @@ impl Entry {
             paused: raw.annotation(PAUSE) == Some("true"),
             finalizers: raw.meta.finalizers.clone().unwrap_or_default().into(),
             child_kinds: raw.annotation_of(manager, KINDS).map(Into::into),
-            stamp,
+            marks,
             status: raw.status.as_ref().filter(|_| keep_status).cloned(),
             filed_under: filed_under.into(),
             controlled: owners.first().is_some_and(|owner| owner.controller == Some(true)),
@@ -96,10 +97,19 @@ impl Entry {
             |problem: &str| Error::Decode { object: kind.describe(&self.key), problem: problem.to_owned() };
         match &self.value {
             Ok(value) => match value.downcast_ref::<Packed>() {
-                Some(packed) => packed.unpack().map(Arc::new).map_err(|problem| {
-                    warn_undecodable(kind, &self.key, &problem);
-                    decode(&problem)
-                }),
+                Some(packed) => {
+                    let unpacked = packed.unpack().or_else(|problem: String| {
+                        if problem.starts_with("status") {
+                            packed.unpack_without_status()
+                        } else {
+                            Err(problem)
+                        }
+                    });
+                    unpacked.map(Arc::new).map_err(|problem| {
+                        warn_undecodable(kind, &self.key, &problem);
+                        decode(&problem)
+                    })
+                }
                 None => value.clone().downcast().map_err(|_| decode("it is cached as another type")),
             },
             Err(problem) => Err(decode(problem)),
@@ -110,20 +120,30 @@ impl Entry {
         (projection.to_json)(&**self.value.as_ref().ok()?)
     }
 
+    /// The object as the API server has it, but for its `managedFields`. `None` where only a view of it is kept.
+    pub(crate) fn stored(&self) -> Option<Value> {
+        self.value.as_ref().ok()?.downcast_ref::<Packed>()?.unpack().ok()
+    }
+
     pub(crate) fn problem(&self) -> Option<&str> {
         self.value.as_ref().err().map(|problem| &**problem)
     }
 
-    /// Whether it could be adopted: it is staying, and is nobody's child.
-    pub(crate) fn is_free(&self) -> bool {
-        !self.controlled && !self.terminating && self.stamp.is_none()
+    /// The UID in its controller reference.
+    pub(crate) fn controller_uid(&self) -> Option<&str> {
+        match self.filed_under.first() {
+            Some(Topic::Owner(uid)) if self.controlled => Some(uid),
+            _ => None,
+        }
     }
 
-    /// Whether it is a child of the owner with this UID. An owner reference is enough where the stamp was wiped.
-    pub(crate) fn belongs_to(&self, uid: &str) -> bool {
-        match &self.stamp {
-            Some(stamp) => stamp.owner == uid,
-            None => self.controlled && self.filed_under.first() == Some(&Topic::Owner(uid.into())),
+    /// Whether a read of `topic` would show it.
+    pub(crate) fn is_under(&self, topic: &Topic) -> bool {
+        match topic {
+            Topic::All => true,
+            Topic::Namespace(namespace) => self.key.namespace() == Some(namespace),
+            Topic::Object(key) => self.key == *key,
+            Topic::Owner(_) | Topic::Index(_) => self.filed_under.contains(topic),
         }
     }
 

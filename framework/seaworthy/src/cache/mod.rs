@@ -57,6 +57,16 @@ impl Cache {
         Entry::new(raw, &self.projection, &self.manager, self.keeps_status.load(Ordering::Relaxed))
     }
 
+    /// The operator's name.
+    pub(crate) fn manager(&self) -> &str {
+        &self.manager
+    }
+
+    /// Whether the object is among those that it shows, in whatever state.
+    pub(crate) fn holds(&self, entry: &Entry) -> bool {
+        self.store().get(&entry.key).is_some_and(|held| held.uid == entry.uid)
+    }
+
     /// Waits for the first complete list.
     pub(crate) async fn synced(&self) {
         // The sender lives as long as `self`, so this cannot fail.

@@ -61,4 +61,11 @@ impl Packed {
     pub(super) fn unpack<T: DeserializeOwned>(&self) -> Result<T, String> {
         raw::decode(&self.0)
     }
+
+    /// A resource's first status lacks the fields that its own passes add, though its type may require them.
+    pub(super) fn unpack_without_status<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let mut object: serde_json::Map<String, Value> = self.unpack()?;
+        object.remove("status");
+        raw::decode(&Value::Object(object).to_string())
+    }
 }

@@ -50,13 +50,14 @@ impl Raw {
             && self.meta.deletion_grace_period_seconds == Some(0)
     }
 
-    pub(crate) fn fields_applied_by(&self, manager: &str) -> Option<&RawValue> {
+    /// The `managedFields` entry for what `manager` has applied.
+    pub(crate) fn applied_by(&self, manager: &str) -> Option<Managed<'_>> {
         let text = &self.json.get()[self.managed_fields.clone()?];
         // A search is much quicker than a parse, and most objects have no apply.
         let entries: Vec<Managed> = text.contains("Apply").then(|| serde_json::from_str(text).ok())??;
         let is_it =
             |it: &Managed| it.manager == manager && it.operation == "Apply" && it.subresource.is_empty();
-        entries.into_iter().find(is_it)?.fields_v1
+        entries.into_iter().find(is_it)
     }
 
     pub(super) fn without_status(&self) -> Option<Self> {
@@ -104,6 +105,7 @@ impl<'de> Deserialize<'de> for Raw {
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             generation: metadata.generation,
+            creation_timestamp: metadata.creation_timestamp,
             labels: metadata.labels,
             annotations: metadata.annotations,
             owner_references: metadata.owner_references,
@@ -161,6 +163,7 @@ struct Meta<'a> {
     uid: Option<String>,
     resource_version: Option<String>,
     generation: Option<i64>,
+    creation_timestamp: Option<Time>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
     owner_references: Option<Vec<OwnerReference>>,
@@ -173,13 +176,14 @@ struct Meta<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Managed<'a> {
+pub(crate) struct Managed<'a> {
     #[serde(borrow, default)]
     manager: Cow<'a, str>,
     #[serde(borrow, default)]
     operation: Cow<'a, str>,
     #[serde(borrow, default)]
     subresource: Cow<'a, str>,
+    pub(crate) time: Option<jiff::Timestamp>,
     #[serde(borrow)]
-    fields_v1: Option<&'a RawValue>,
+    pub(crate) fields_v1: Option<&'a RawValue>,
 }

@@ -7,196 +7,302 @@ use kube::api::Patch;
 use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
+use super::config::is_config;
+use super::desired::{Desired, Draft};
 use super::dynamic::not_installed;
+use super::marks::MANAGED_BY;
 use super::options::Options;
+use super::ownership::Standing;
 use super::reclaim::reclaim;
-use super::stamp::Desired;
-use super::{NOT_OURS, Stamp, fields, finalizer};
+use super::replace::is_only_immutable;
+use super::unseen::Recheck;
+use super::{NOT_OURS, fields, finalizer};
 use crate::access::Role;
-use crate::cache::{Cache, Entry, Raw, Topic};
-use crate::object::{Kind, Object, ObjectKey};
+use crate::backoff::Backoff;
+use crate::cache::{Cache, Entry, Topic};
+use crate::object::{Kind, ObjectKey};
 use crate::stop::Class;
 use crate::{Context, Error, Result, Stop, text};
-
-/// A digest of a desired object together with the field set that the server gave us for it.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Accepted {
-    desired: String,
-    fields: String,
-}
 
 /// No stored object has this resource version, so an apply that names it either creates or conflicts.
 pub(crate) const NO_VERSION: &str = "1";
 
-impl Context {
-    /// Saves a child from being pruned by this pass, and leaves it as it is. It need not exist.
-    ///
-    /// The key has the same defaults as in [`Context::apply`].
-    pub fn keep<K: Object>(&mut self, key: impl Into<ObjectKey>) {
-        let (kind, key) = (Kind::of::<K>(), key.into());
-        let key = self.owner.child_key(&kind, key.namespace(), Some(key.name()), self.operator_namespace());
-        self.findings.wanted.insert((kind, key));
-    }
+/// A digest of a desired object, together with a digest of the UID and the field set that the server gave it.
+#[derive(PartialEq, Eq)]
+pub(super) struct Accepted {
+    desired: String,
+    answer: String,
+}
 
+/// When our label is next tried on a child from which something strips it.
+pub(super) struct Relabel {
+    due: Instant,
+    backoff: Backoff,
+}
+
+impl Context {
     pub(super) async fn apply_json(
         &mut self,
         kind: &Kind,
         child: Value,
         options: Options,
     ) -> Result<Arc<Entry>> {
-        let install = &self.cluster.hub.install;
-        let desired = Desired::new(kind, child, &self.owner, &install.name, &install.namespace);
-        let cache = self.cache_for(kind, &desired, options)?;
+        let draft = Draft::new(kind, child, &self.owner, self.operator_namespace(), options.deletable);
+        let cache = self.cache_for(kind, &draft, options)?;
         if !cache.is_installed() {
             return Err(not_installed(&kind.api.api_version, &kind.api.kind));
         }
-        self.findings.wanted.insert((kind.clone(), desired.key.clone()));
-        if !desired.collected || self.owner.ordered_deletion {
-            self.add_finalizer(&finalizer(&install.name)).await?;
+        let id = (kind.clone(), draft.key.clone());
+        self.findings.wanted.insert(id.clone());
+        self.hold_owner_for(&draft.key).await?;
+        let entry = match self.cluster.read(&cache, &Topic::Object(draft.key.clone())).pop() {
+            Some(entry) => self.update(&cache, draft, entry, options).await?,
+            None => self.create_or_update(&cache, draft, options).await?,
+        };
+        if is_config(kind) {
+            self.findings.configs.insert(id, entry.clone());
         }
-        if let Some(entry) = self.cluster.read(&cache, &Topic::Object(desired.key.clone())).pop() {
-            return self.update(&cache, &desired, entry, options).await;
-        }
+        Ok(entry)
+    }
 
-        // The cache cannot show an object without our label. Where one was in the way last time, look first.
+    /// Gives the owner what it needs to delete this child, where the garbage collector will not do.
+    pub(super) async fn hold_owner_for(&mut self, child: &ObjectKey) -> Result {
+        let is_collected = self.owner.can_be_referenced_by(child);
+        if !is_collected || self.owner.ordered_deletion {
+            self.add_finalizer(&finalizer(self.owner.operator())).await?;
+        }
+        if !is_collected {
+            self.prepare_for_orphaning().await?;
+        }
+        Ok(())
+    }
+
+    /// For a child that the cache lacks. It cannot show an object without our label, so one may exist.
+    async fn create_or_update(
+        &mut self,
+        cache: &Cache,
+        draft: Draft,
+        options: Options,
+    ) -> Result<Arc<Entry>> {
+        let (hub, kind) = (self.cluster.hub.clone(), &cache.kind);
+        self.unseen.confirm(&hub, Recheck::All).await;
+        // Where something was in the way last time, or is expected to be, look first.
         let mut found =
-            if self.was_blocked { self.cluster.hub.fetch(kind, &desired.key).await? } else { None };
+            if self.was_blocked || options.adopt { hub.fetch(kind, &draft.key).await? } else { None };
         if found.is_none() {
-            self.owner.confirm(&self.cluster.hub).await?;
-            match self.send(&cache, &desired, &[("resourceVersion", NO_VERSION.into())]).await {
-                Err(error) if error.is_conflict() => {
-                    found = self.cluster.hub.fetch(kind, &desired.key).await?
-                }
-                other => return Ok(other?),
+            self.owner.confirm(&hub).await?;
+            if options.replace {
+                found = self.create_successor(kind, &draft, options).await?;
             }
         }
-        let raw = found.ok_or_else(|| changed(kind, &desired.key))?;
-        let entry = Arc::new(cache.entry(&raw));
-        if options.adopt && entry.is_free() {
-            // Whoever else wants it may have been first.
-            return Ok(self
-                .send(&cache, &desired, &[("resourceVersion", raw.version().to_string().into())])
-                .await?);
+        if found.is_none() {
+            match self.create(cache, draft.clone(), options).await {
+                Err(conflict) if conflict.class == Class::Stale => {
+                    found = hub.fetch(kind, &draft.key).await?
+                }
+                other => return other,
+            }
         }
-        self.require_ours(kind, &entry, Some(&raw))?;
-        if cache.selection.matches(&raw) && !self.is_current(&cache, &desired, &entry) {
-            // The cache was behind. The pass may have made up a password or a key because it saw none.
-            return Err(changed(kind, &desired.key));
+        let raw = found.ok_or_else(|| changed(kind, &draft.key))?;
+        self.update(cache, draft, Arc::new(cache.entry(&raw)), options).await
+    }
+
+    pub(super) async fn create(
+        &mut self,
+        cache: &Cache,
+        mut draft: Draft,
+        options: Options,
+    ) -> Result<Arc<Entry>> {
+        if options.roll {
+            self.roll_on_config(&mut draft, &Value::Null);
         }
-        self.update(&cache, &desired, entry, options).await
+        let entry = self.send(cache, &draft.finish(None), &[("resourceVersion", NO_VERSION)]).await?;
+        self.require_label(cache, entry)
     }
 
     async fn update(
         &mut self,
         cache: &Cache,
-        desired: &Desired,
+        mut draft: Draft,
         entry: Arc<Entry>,
         options: Options,
     ) -> Result<Arc<Entry>> {
-        let kind = &cache.kind;
-        self.require_ours(kind, &entry, None)?;
+        let (hub, kind) = (self.cluster.hub.clone(), &cache.kind);
+        let standing = self.require_ours(kind, &entry, options).await?;
+        if !cache.holds(&entry) {
+            self.unseen.reveal(kind, &entry);
+        }
+        self.unseen.require_seen(kind, &entry).await;
         if entry.terminating {
-            let child = kind.describe(&entry.key);
-            return Err(Stop::waiting(
-                "ChildTerminating",
-                format_args!("{child} is being deleted, and will be made again"),
-            ));
+            if !cache.holds(&entry) {
+                self.requeue_after(super::replace::UNWATCHED_POLL);
+            }
+            return Err(terminating(kind, &entry.key));
         }
-        if self.is_current(cache, desired, &entry) {
-            self.cluster.hub.metrics.writes_avoided.inc();
-            return Ok(entry);
+
+        if options.roll {
+            self.roll_on_config(&mut draft, &entry.stored().unwrap_or_default());
         }
-        if desired.collected && !entry.stamp.as_ref().is_some_and(|stamp| stamp.referenced) {
+        let inherited = entry.marks.as_ref().and_then(|marks| marks.inherited.as_deref());
+        let inherited = inherited.filter(|inherited| inherited.digest == draft.template_digest());
+        let desired = draft.finish(inherited);
+        if self.is_current(cache, &desired, &entry) && !self.is_relabel_due(cache, &entry) {
+            hub.metrics.writes_avoided.inc();
+            return self.require_label(cache, entry);
+        }
+
+        self.unseen.confirm(&hub, Recheck::All).await;
+        if draft.collected && entry.controller_uid().is_none() {
             // The garbage collector takes the reference off to orphan a child. To put it back would delete it.
-            self.owner.confirm(&self.cluster.hub).await?;
+            self.owner.confirm(&hub).await?;
         }
         self.owner.current()?;
-        // With the UID named, the apply can neither create the object anew nor land on a replacement.
-        let mut conditions = vec![("uid", Value::from(&*entry.uid))];
-        conditions.extend(desired.expected.clone().map(|version| ("resourceVersion", version)));
-        match self.send(cache, desired, &conditions).await {
+        let live = entry.stored().unwrap_or_default();
+        self.note_config_change(kind, &draft, &live);
+        let sent = if self.is_takeover(&standing, &draft, &entry, &live, inherited.is_some()) {
+            self.take_over(cache, &draft, &entry, &standing).await?
+        } else {
+            self.overwrite(cache, &draft, &desired, &entry).await
+        };
+        match sent {
+            Ok(entry) => self.require_label(cache, entry),
             Err(error) if error.code() == Some(422) && error.to_string().contains("metadata.uid") => {
-                Err(changed(kind, &desired.key))
+                Err(changed(kind, &draft.key))
             }
             Err(error) if options.replace && is_only_immutable(&error) => {
-                self.cluster.hub.delete(kind, &desired.key, &entry.uid).await?;
-                tracing::info!(child = kind.describe(&desired.key), "deleted, to change an immutable field");
-                // Its going runs the pass again.
-                Err(Stop::waiting(
-                    "ChildTerminating",
-                    format_args!("{} is being replaced", kind.describe(&desired.key)),
-                ))
+                self.replace(cache, draft, &entry, options, &error).await
             }
-            // This very object was accepted before, so what is invalid now is somebody else's doing.
-            Err(error) if error.code() == Some(422) && stamp_of(desired, &entry).is_some() => {
-                if reclaim(&self.cluster.hub, kind, &desired.key, &error).await? {
-                    Ok(self.send(cache, desired, &conditions).await?)
-                } else {
-                    Err(error.into())
-                }
-            }
-            other => Ok(other?),
+            Err(error) => Err(error.into()),
         }
     }
 
-    async fn send(
+    async fn overwrite(
+        &mut self,
+        cache: &Cache,
+        draft: &Draft,
+        desired: &Desired,
+        entry: &Entry,
+    ) -> Result<Arc<Entry>, Error> {
+        // With the UID named, the apply can neither create the object anew nor land on a replacement.
+        let mut conditions = vec![("uid", &*entry.uid)];
+        conditions.extend(draft.expected.as_deref().map(|version| ("resourceVersion", version)));
+        match self.send(cache, desired, &conditions).await {
+            // This very object was accepted before, so what is invalid now is somebody else's doing.
+            Err(error) if error.code() == Some(422) && was_last_applied(desired, entry) => {
+                if reclaim(&self.cluster.hub, &cache.kind, &desired.key, &error).await? {
+                    self.send(cache, desired, &conditions).await
+                } else {
+                    Err(error)
+                }
+            }
+            other => other,
+        }
+    }
+
+    pub(super) async fn send(
         &mut self,
         cache: &Cache,
         desired: &Desired,
-        conditions: &[(&str, Value)],
+        conditions: &[(&str, &str)],
     ) -> Result<Arc<Entry>, Error> {
         let mut object = desired.object.clone();
         for (field, value) in conditions {
-            object["metadata"][field] = value.clone();
+            object["metadata"][field] = Value::from(*value);
         }
         let raw = self.cluster.hub.patch(&cache.kind, &desired.key, &Patch::Apply(object)).await?;
         tracing::info!(child = cache.kind.describe(&desired.key), "applied");
         let entry = Arc::new(cache.entry(&raw));
         self.findings.written.push(entry.version);
-        if let Some(accepted) = entry.stamp.as_deref().and_then(|stamp| accepted(desired, stamp)) {
-            self.memory.lock().accepted.insert((cache.kind.clone(), desired.key.clone()), accepted);
+        self.unseen.written(&cache.kind, &desired.key);
+
+        let id = (cache.kind.clone(), desired.key.clone());
+        let known = &mut self.memory.lock().children;
+        known.accepted.extend(accepted(desired, &entry).map(|accepted| (id.clone(), accepted)));
+        let earlier = known.unlabelled.remove(&id);
+        if !cache.selection.matches(&raw) {
+            let mut backoff = earlier.map_or_else(Backoff::for_label, |earlier| earlier.backoff);
+            known.unlabelled.insert(id, Relabel { due: Instant::now() + backoff.next(), backoff });
         }
         Ok(entry)
     }
 
     fn is_current(&self, cache: &Cache, desired: &Desired, entry: &Entry) -> bool {
-        let Some(stamp) = stamp_of(desired, entry) else { return false };
-        let (Some(fields), Some(now)) = (&stamp.fields, accepted(desired, stamp)) else { return false };
-        let (mut memory, id) = (self.memory.lock(), (cache.kind.clone(), desired.key.clone()));
+        let Some(now) = accepted(desired, entry) else { return false };
+        let id = (cache.kind.clone(), desired.key.clone());
+        let known = &mut self.memory.lock().children;
         // The server's own answer to this very object is exact. The walk is for what an earlier run applied.
-        if let Some(known) = memory.accepted.get(&id).filter(|known| known.desired == now.desired) {
-            return *known == now;
+        if let Some(earlier) = known.accepted.get(&id).filter(|earlier| earlier.desired == now.desired) {
+            return *earlier == now;
         }
-        let live = entry.to_json(&cache.projection).unwrap_or_default();
-        let covered = serde_json::from_str(fields.get())
-            .is_ok_and(|fields| fields::covers(&fields, &desired.object, &live));
+        let fields = entry.marks.as_ref().and_then(|marks| marks.fields.as_ref());
+        let fields = fields.and_then(|fields| serde_json::from_str(fields.get()).ok()).unwrap_or_default();
+        let covered = was_last_applied(desired, entry)
+            && fields::covers(&fields, &desired.object, &entry.stored().unwrap_or_default());
         if covered {
-            memory.accepted.insert(id, now);
+            known.accepted.insert(id, now);
         }
         covered
     }
 
-    fn require_ours(&self, kind: &Kind, entry: &Entry, raw: Option<&Raw>) -> Result {
-        if entry.belongs_to(self.owner.uid()) {
-            return Ok(());
+    fn is_relabel_due(&self, cache: &Cache, entry: &Entry) -> bool {
+        let id = (cache.kind.clone(), entry.key.clone());
+        let unlabelled = &mut self.memory.lock().children.unlabelled;
+        if cache.holds(entry) {
+            unlabelled.remove(&id);
+            return false;
         }
-        let controller = (raw.iter().flat_map(|raw| raw.meta.owner_references.iter().flatten()))
-            .find(|owner| owner.controller == Some(true));
-        let whose = match controller {
-            Some(owner) => format!("belongs to {} {} (UID {})", owner.kind, owner.name, owner.uid),
-            None => format!("does not belong to this {}", self.owner.kind().api.kind),
-        };
-        let message =
-            format!("{} exists and {whose}; delete it or use another name", kind.describe(&entry.key));
-        Err(Stop::new(Class::Blocked, NOT_OURS, message))
+        unlabelled.get(&id).is_none_or(|relabel| relabel.due <= Instant::now())
     }
 
-    fn cache_for(&self, kind: &Kind, desired: &Desired, options: Options) -> Result<Arc<Cache>, Error> {
-        let labels = BTreeMap::deserialize(&desired.object["metadata"]["labels"]).unwrap_or_default();
+    /// No watch shows a child without our label, so it could be neither repaired nor pruned.
+    fn require_label(&self, cache: &Cache, entry: Arc<Entry>) -> Result<Arc<Entry>> {
+        if !self.memory.lock().children.unlabelled.contains_key(&(cache.kind.clone(), entry.key.clone())) {
+            return Ok(entry);
+        }
+        let message = format!(
+            "{} was stored without a label that the operator finds it by ({}); make the admission webhook or policy \
+             that changes its labels leave {MANAGED_BY} and those alone",
+            cache.kind.describe(&entry.key),
+            cache.selection.labels,
+        );
+        Err(Stop::new(Class::Blocked, "LabelRemoved", message))
+    }
+
+    async fn require_ours(&mut self, kind: &Kind, entry: &Entry, options: Options) -> Result<Standing> {
+        let standing = self.owner.standing_of(&self.cluster.hub, kind, entry).await?;
+        let owner = &self.owner.kind().api.kind;
+        let problem = match &standing {
+            Standing::Free(_) if options.adopt => {
+                self.findings.adopted.insert((kind.clone(), entry.key.clone()));
+                return Ok(standing);
+            }
+            Standing::Free(Some(whose)) => {
+                format!("was a child of {whose}, and this {owner} does not adopt it; use another name")
+            }
+            Standing::Free(None) => format!("does not belong to this {owner}; use another name"),
+            Standing::Foreign(whose) => {
+                let whose = controller_of(entry).unwrap_or_else(|| whose.clone());
+                format!("belongs to {whose}; use another name")
+            }
+            Standing::Child | Standing::Detached | Standing::Controlled => {
+                self.require_no_other_controller(kind, entry)?;
+                return Ok(standing);
+            }
+        };
+        Err(Stop::new(
+            Class::Blocked,
+            NOT_OURS,
+            format_args!("{} exists and {problem}", kind.describe(&entry.key)),
+        ))
+    }
+
+    fn cache_for(&self, kind: &Kind, draft: &Draft, options: Options) -> Result<Arc<Cache>, Error> {
+        let labels = BTreeMap::deserialize(&draft.object["metadata"]["labels"]).unwrap_or_default();
         let holds = |cache: &&Arc<Cache>| {
             cache.kind == *kind
-                && cache.selection.covers(&desired.key)
+                && cache.selection.covers(&draft.key)
                 && cache.selection.labels.matches(&labels)
         };
         let (found, remedy) = match options.dynamic {
@@ -204,30 +310,40 @@ impl Context {
             false => (self.cluster.caches_as(Role::Owned).find(holds), "owns::<K>()"),
         };
         found.cloned().ok_or_else(|| Error::Undeclared {
-            object: kind.describe(&desired.key),
+            object: kind.describe(&draft.key),
             remedy: remedy.replace('K', &kind.api.kind),
         })
     }
 }
 
-/// The child's stamp, if `desired` is what was last applied.
-fn stamp_of<'a>(desired: &Desired, entry: &'a Entry) -> Option<&'a Stamp> {
-    entry.stamp.as_deref().filter(|stamp| stamp.applied.as_ref() == Some(&desired.digest))
+fn was_last_applied(desired: &Desired, entry: &Entry) -> bool {
+    entry.marks.as_ref().is_some_and(|marks| marks.applied.as_deref() == Some(&desired.digest))
 }
 
-fn accepted(desired: &Desired, stamp: &Stamp) -> Option<Accepted> {
-    Some(Accepted { desired: desired.digest.clone(), fields: text::digest(stamp.fields.as_ref()?.get()) })
+fn accepted(desired: &Desired, entry: &Entry) -> Option<Accepted> {
+    let fields = entry.marks.as_ref()?.fields.as_ref()?;
+    Some(Accepted {
+        desired: desired.digest.clone(),
+        answer: text::digest([&entry.uid, fields.get()].concat()),
+    })
 }
 
-/// Whether a new object would be free of all that the API server objects to. It has no code for that, only words.
-fn is_only_immutable(error: &Error) -> bool {
-    const WORDS: [&str; 4] =
-        ["immutable", "may not change", "updates to statefulset spec", "cannot change roleRef"];
-    let causes = error.causes();
-    !causes.is_empty() && causes.iter().all(|cause| WORDS.iter().any(|words| cause.message.contains(words)))
+fn controller_of(entry: &Entry) -> Option<String> {
+    let stored = entry.stored()?;
+    let references = stored["metadata"]["ownerReferences"].as_array()?;
+    let controller = references.iter().find(|reference| reference["controller"] == true)?;
+    let field = |name: &str| controller[name].as_str().unwrap_or_default();
+    Some(format!("{} {} (UID {})", field("kind"), field("name"), field("uid")))
 }
 
-fn changed(kind: &Kind, key: &ObjectKey) -> Stop {
+pub(super) fn terminating(kind: &Kind, key: &ObjectKey) -> Stop {
+    Stop::waiting(
+        "ChildTerminating",
+        format_args!("{} is being deleted, and will be made again", kind.describe(key)),
+    )
+}
+
+pub(super) fn changed(kind: &Kind, key: &ObjectKey) -> Stop {
     Stop::new(
         Class::Stale,
         "Conflict",

@@ -29,7 +29,7 @@ fn holds(set: &Value, value: &Value, live: &Value) -> bool {
         (Some(members), Value::Array(items)) => items.iter().all(|item| holds_item(members, item, live)),
         // An empty list that is merged by key leaves no trace in the set.
         (None, Value::Array(items)) => items.is_empty() && live.as_array().is_none_or(Vec::is_empty),
-        (members, value) => members.is_some() || value.is_null(),
+        (members, value) => members.is_some() || (value.is_null() && live.is_null()),
     }
 }
 

@@ -1,17 +1,35 @@
-//! Owned resources: applied only when they differ, never adopted unasked, and pruned when no longer wanted.
+//! Children: the objects that a pass applies for its resource, which is their owner.
+//!
+//! A child is written only when it differs, and is deleted when a complete pass no longer applies it. Its marks say
+//! whose it is, in words that outlast a backup. An object that exists already is taken over only by the rules in
+//! `ownership`, and never overwritten by a pass that had read it as absent.
 
 mod apply;
+mod config;
+mod desired;
 mod dynamic;
+mod field_set;
 mod fields;
+mod keep;
+mod marks;
 mod options;
+mod orphaning;
+mod ownership;
 mod prune;
 mod reclaim;
-mod stamp;
+mod replace;
+mod stateful_set;
+mod takeover;
+mod unseen;
 
-pub(crate) use self::apply::{Accepted, NO_VERSION};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+pub(crate) use self::apply::NO_VERSION;
 pub(crate) use self::dynamic::KINDS;
+pub(crate) use self::marks::{APPLIED, MANAGED_BY, Marks};
 pub use self::options::{Apply, DynamicChild};
-pub(crate) use self::stamp::{APPLIED, MANAGED_BY, Stamp};
+pub(crate) use self::stateful_set::is_stateful_set;
+pub(crate) use self::unseen::{Recheck, Unseen};
 use crate::object::{Kind, ObjectKey};
 
 /// Holds an owner until the children that the garbage collector cannot handle are gone.
@@ -25,3 +43,20 @@ pub(crate) fn finalizer(operator: &str) -> String {
 pub(crate) const NOT_OURS: &str = "NotOurs";
 
 pub(crate) type ChildId = (Kind, ObjectKey);
+
+/// What is kept of an owner's children from one pass to the next. None of it has to survive a restart.
+#[derive(Default)]
+pub(crate) struct Known {
+    accepted: HashMap<ChildId, apply::Accepted>,
+    /// The children that came back from a write without our label.
+    unlabelled: HashMap<ChildId, apply::Relabel>,
+    /// The names of the ConfigMaps and Secrets that we have changed since the last complete pass.
+    changed_configs: BTreeSet<String>,
+    /// Each StatefulSet that is being replaced, as it was last stored.
+    replaced: HashMap<ObjectKey, serde_json::Value>,
+    /// The children that are spared from pruning, and have had their event.
+    spared: HashSet<ChildId>,
+    /// What the last pass read as absent, and the API server agreed.
+    pub(crate) absent: HashSet<ChildId>,
+    has_orphan_lease: bool,
+}

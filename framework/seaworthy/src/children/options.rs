@@ -4,15 +4,10 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::api::DynamicObject;
-use serde_json::{Value, json};
 
-use crate::cache::{Entry, Projection};
-use crate::cluster::encode;
+use crate::cluster::{encode, encode_object};
 use crate::object::{Kind, Object};
-use crate::{Context, Result, text};
-
-/// On a pod template: the digest of the configuration that it names.
-const CONFIG: &str = "seaworthy.dev/config";
+use crate::{Context, Result};
 
 /// A call of [`Context::apply`]. It happens when it is awaited.
 #[must_use = "nothing is applied until this is awaited"]
@@ -27,7 +22,8 @@ pub struct Apply<'a, K> {
 pub(super) struct Options {
     pub(super) adopt: bool,
     pub(super) replace: bool,
-    roll: bool,
+    pub(super) roll: bool,
+    pub(super) deletable: bool,
     pub(super) dynamic: bool,
 }
 
@@ -38,11 +34,13 @@ impl Context {
     /// - Every field that it sets is ours, and is forced back when somebody changes it. Other fields are left
     ///   alone, unless they make ours invalid: to leave `replicas` to an autoscaler, omit it.
     /// - Nothing is sent when nothing would change.
-    /// - An object of that name that is not ours is never touched: the pass stops, and status names it.
+    /// - An object of that name that is not ours is never touched: the pass stops, and status names it. One that a
+    ///   restore or an orphaning has cut off from an owner of this name is taken back.
+    /// - If the pass has read the child as absent and it exists after all, the pass begins again and sees it.
     /// - With `metadata.resourceVersion` set, a write happens only at that version; else the pass runs again.
     ///
     /// The kind must be declared with [`Controller::owns`](crate::Controller::owns). A child that a complete
-    /// pass does not apply is deleted.
+    /// pass does not apply is deleted, unless it holds data: see [`Apply::deletable`].
     ///
     /// ```no_run
     /// # use seaworthy::k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
@@ -57,10 +55,11 @@ impl Context {
 }
 
 impl<K> Apply<'_, K> {
-    /// Takes over an object of that name that has no controller and was never a child, as after a move from a chart.
+    /// Takes over an object of that name that has no controller and is nobody's child, as after a move from a chart.
     ///
-    /// It is then deleted with its owner. Whoever may create the owner can so gain any such object whose name the
-    /// spec decides.
+    /// Fields that only its earlier manager set are dropped, except a Secret's data, `replicas`, selectors and
+    /// metadata. A pod template stays as it is until you change it, so no pod restarts. The object is then deleted
+    /// with its owner. Whoever may create the owner can so gain any such object whose name the spec decides.
     pub fn adopting(mut self) -> Self {
         self.options.adopt = true;
         self
@@ -68,13 +67,23 @@ impl<K> Apply<'_, K> {
 
     /// Deletes the child and makes it again, if the API server objects to nothing but a change of immutable fields.
     ///
-    /// A workload's pods go with it.
+    /// A workload's pods go with it, but a StatefulSet keeps its pods and claims. It is replaced only once those
+    /// claims have the size that it asks for. A child that holds data must be [`deletable`](Self::deletable) too.
     pub fn replacing(mut self) -> Self {
         self.options.replace = true;
         self
     }
 
-    /// Rolls a workload's pods when a ConfigMap or Secret changes that this pass has applied and that they name.
+    /// Lets a PersistentVolumeClaim, PersistentVolume, Namespace or CustomResourceDefinition be pruned once it is no
+    /// longer applied, and be [replaced](Self::replacing). Its data goes with it.
+    ///
+    /// Without this such a child stays until its owner is deleted. Children of other kinds need no such leave.
+    pub fn deletable(mut self) -> Self {
+        self.options.deletable = true;
+        self
+    }
+
+    /// Rolls a workload's pods when a ConfigMap or Secret changes that they name, and that this pass has applied or kept.
     ///
     /// For one that is not a child, put its [`digest`](crate::digest) in an annotation of the pod template.
     pub fn rolling_on_config(mut self) -> Self {
@@ -91,7 +100,7 @@ impl<'a, K: Object> IntoFuture for Apply<'a, K> {
         let Self { cx, child, options } = self;
         Box::pin(async move {
             let kind = Kind::of::<K>();
-            let entry = cx.apply_configured(&kind, encode(&child)?, options).await?;
+            let entry = cx.apply_json(&kind, encode_object(&child)?, options).await?;
             Ok(Arc::unwrap_or_clone(entry.view(&kind)?))
         })
     }
@@ -119,50 +128,11 @@ impl<'a> IntoFuture for Apply<'a, DynamicChild> {
         let Self { cx, child: DynamicChild(child), options } = self;
         Box::pin(async move {
             let kind = cx.admit_kind(&child).await?;
-            let entry = cx.apply_configured(&kind, encode(&child)?, options).await?;
-            let stored = entry.to_json(&Projection::json()).unwrap_or_default();
+            // To a built-in kind a null is the same as an absent field. A custom one may store it.
+            let json = if kind.is_built_in() { encode(&child)? } else { serde_json::to_value(&child)? };
+            let stored = cx.apply_json(&kind, json, options).await?.stored().unwrap_or_default();
             // The items of a list come without their kind.
             Ok(DynamicObject { types: child.types, ..serde_json::from_value(stored)? })
         })
-    }
-}
-
-impl Context {
-    /// Applies `child`, and keeps track of the configuration that workloads roll on.
-    async fn apply_configured(
-        &mut self,
-        kind: &Kind,
-        mut child: Value,
-        options: Options,
-    ) -> Result<Arc<Entry>> {
-        if let Some(template) =
-            child.pointer_mut("/spec/template").filter(|it| options.roll && it.is_object())
-        {
-            let named = self.findings.configs.iter().filter(|(name, _)| mentions(&template["spec"], name));
-            // The UID keeps a short Secret from being guessed by its digest.
-            let digest = text::digest(json!([self.owner.uid(), Vec::from_iter(named)]).to_string());
-            template["metadata"]["annotations"][CONFIG] = digest.into();
-        }
-        let is_config =
-            kind.api.group.is_empty() && ["ConfigMap", "Secret"].contains(&kind.api.kind.as_str());
-        let content =
-            is_config.then(|| crate::digest(&["data", "binaryData", "stringData"].map(|it| &child[it])));
-        let entry = self.apply_json(kind, child, options).await?;
-        if let Some(content) = content {
-            self.findings.configs.insert((entry.key.name().to_owned(), content?));
-        }
-        Ok(entry)
-    }
-}
-
-fn mentions(value: &Value, name: &str) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
-        Value::Object(fields) => fields.iter().any(|(key, field)| {
-            let refers = ["configMap", "secret"].iter().any(|start| key.starts_with(start));
-            (refers && [field, &field["name"], &field["secretName"]].iter().any(|it| *it == name))
-                || mentions(field, name)
-        }),
-        _ => false,
     }
 }

@@ -2,34 +2,88 @@
 
 use std::sync::Arc;
 
+use kube::api::PropagationPolicy;
+
+use super::unseen::Recheck;
 use crate::access::Role;
 use crate::cache::{Cache, Entry, Topic};
 use crate::object::{Kind, Object, ObjectKey};
+use crate::stop::Class;
 use crate::{Context, Result, Stop};
+
+/// To delete one of these destroys data, which no later pass can bring back.
+const DATA_KINDS: [(&str, &str); 4] = [
+    ("", "PersistentVolumeClaim"),
+    ("", "PersistentVolume"),
+    ("", "Namespace"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+];
+
+pub(super) fn holds_data(kind: &Kind) -> bool {
+    DATA_KINDS.contains(&(kind.api.group.as_str(), kind.api.kind.as_str()))
+}
 
 impl Context {
     /// Deletes the children that this pass did not ask for. Only a complete pass may call it.
     pub(crate) async fn prune(&mut self) -> Result {
         self.open_noted_kinds().await?;
-        for cache in self.child_caches().rev() {
-            for child in self.children_in(cache) {
-                if !self.wants(&cache.kind, &child.key) {
-                    // A newer spec may want it again.
-                    self.owner.require_unchanged()?;
-                    self.remove(cache, &child).await?;
+        let mut spared = Vec::new();
+        for cache in Vec::from_iter(self.child_caches().rev().cloned()) {
+            for child in self.children_in(&cache) {
+                if self.wants(&cache.kind, &child.key)
+                    || child.terminating
+                    || !self.may_prune(&cache.kind, &child)
+                {
+                    continue;
                 }
+                if holds_data(&cache.kind) && !child.marks.as_ref().is_some_and(|marks| marks.deletable) {
+                    spared.push((cache.kind.clone(), child.key.clone()));
+                    continue;
+                }
+                // A newer spec may want it again, and so may a pass that sees all the children.
+                self.owner.require_unchanged()?;
+                if self.unseen.find_missed(&self.cluster.hub, Recheck::All).await? {
+                    return Err(Stop::new(
+                        Class::Stale,
+                        "Conflict",
+                        "a child that was read as absent exists",
+                    ));
+                }
+                self.remove(&cache.kind, &child, "it is no longer applied").await?;
             }
         }
-        self.memory.lock().accepted.retain(|child, _| self.findings.wanted.contains(child));
+        {
+            let known = &mut self.memory.lock().children;
+            for (kind, key) in spared.iter().filter(|id| !known.spared.contains(id)) {
+                let child = kind.describe(key);
+                let note = format!(
+                    "{child} is no longer applied. It holds data, so it stays until you delete it or its owner"
+                );
+                self.inform("ChildKept", note);
+            }
+            known.spared = spared.into_iter().collect();
+            known.accepted.retain(|child, _| self.findings.wanted.contains(child));
+            known.unlabelled.clear();
+            known.changed_configs.clear();
+            known.replaced.clear();
+        }
         self.forget_unused_kinds().await
     }
 
-    /// Deletes every child, in the reverse order of the declarations. Each kind is gone before the next is begun.
+    /// Deletes every child, in the reverse order of the declarations, unless they were orphaned.
+    ///
+    /// Each kind is gone before the next is begun.
     pub(crate) async fn remove_children(&mut self) -> Result {
         self.open_noted_kinds().await?;
-        for cache in self.child_caches().rev() {
+        if self.was_orphaned().await? {
+            return Ok(());
+        }
+        // All the operator's controllers share the finalizer.
+        let mut caches = self.caches_of_other_controllers();
+        caches.extend(self.child_caches().cloned());
+        for cache in caches.iter().rev() {
             for child in self.children_in(cache) {
-                self.remove(cache, &child).await?;
+                self.remove(&cache.kind, &child, "its owner is being deleted").await?;
             }
             if let Some(child) = self.children_in(cache).first() {
                 let child = cache.kind.describe(&child.key);
@@ -40,11 +94,11 @@ impl Context {
     }
 
     /// Deletes one child now, if it exists and is ours.
-    pub(crate) async fn remove_child<K: Object>(&self, key: &ObjectKey) -> Result {
+    pub(crate) async fn remove_child<K: Object>(&self, key: &ObjectKey, why: &str) -> Result {
         let kind = Kind::of::<K>();
         for cache in self.cluster.caches_as(Role::Owned).filter(|cache| cache.kind == kind) {
             if let Some(child) = self.children_in(cache).iter().find(|child| child.key == *key) {
-                self.remove(cache, child).await?;
+                self.remove(&kind, child, why).await?;
             }
         }
         Ok(())
@@ -60,24 +114,22 @@ impl Context {
     fn wants(&self, kind: &Kind, key: &ObjectKey) -> bool {
         let wanted = &self.findings.wanted;
         // A cache of another version of the kind shows the same object.
-        wanted.contains(&(kind.clone(), key.clone())) || wanted.iter().any(|it| it.1 == *key && it.0.is(kind))
+        wanted.contains(&(kind.clone(), key.clone()))
+            || wanted.iter().any(|(wanted_kind, wanted_key)| wanted_key == key && wanted_kind.is(kind))
     }
 
+    /// The owner's children, whichever of the operator's controllers applied them.
     pub(super) fn children_in(&self, cache: &Arc<Cache>) -> Vec<Arc<Entry>> {
         let mut entries = self.cluster.read(cache, &Topic::Owner(self.owner.uid().into()));
-        entries.retain(|entry| {
-            entry.stamp.as_ref().is_some_and(|stamp| {
-                let orphaned = !stamp.referenced && self.owner.can_be_referenced_by(&entry.key);
-                stamp.owner == self.owner.uid() && stamp.fields.is_some() && !orphaned
-            })
-        });
+        entries.retain(|entry| self.owner.has_child(&cache.kind, entry));
         entries
     }
 
-    async fn remove(&self, cache: &Cache, child: &Entry) -> Result {
+    async fn remove(&self, kind: &Kind, child: &Entry, why: &str) -> Result {
         if !child.terminating {
-            self.cluster.hub.delete(&cache.kind, &child.key, &child.uid).await?;
-            tracing::info!(child = cache.kind.describe(&child.key), "deleted");
+            self.cluster
+                .delete_child(kind, &child.key, &child.uid, PropagationPolicy::Background, why)
+                .await?;
         }
         Ok(())
     }

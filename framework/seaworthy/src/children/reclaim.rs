@@ -6,6 +6,7 @@
 use kube::api::Patch;
 use serde_json::{Value, json};
 
+use super::field_set::merge;
 use crate::Error;
 use crate::cluster::{Hub, decode};
 use crate::object::{Kind, ObjectKey};
@@ -67,15 +68,6 @@ fn take(theirs: &mut Value, ours: &mut Value, path: &[&str]) -> bool {
         *set != json!({})
     });
     taken
-}
-
-fn merge(into: &mut Value, set: &Value) {
-    if into.is_null() {
-        *into = json!({});
-    }
-    for (member, set) in set.as_object().into_iter().flatten() {
-        merge(&mut into[member], set);
-    }
 }
 
 #[cfg(test)]

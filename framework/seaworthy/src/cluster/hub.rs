@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PodSpec;
-use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+};
 use kube::core::Request;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Discovery;
+use super::{Discovery, decode};
 use crate::Error;
 use crate::cache::{Caches, Raw};
 use crate::diff::DryRun;
@@ -41,15 +41,50 @@ impl Hub {
         }
     }
 
-    pub(crate) async fn create(&self, kind: &Kind, key: &ObjectKey, object: &Value) -> Result<Raw, Error> {
-        let params = PostParams { field_manager: Some(self.install.name.clone()), ..PostParams::default() };
-        let reply = match Request::new(self.api(kind, key)?.resource_url())
-            .create(&params, object.to_string().into())
-        {
-            Ok(request) => self.client.request(request).await,
-            Err(error) => Err(kube::Error::BuildRequest(error)),
+    /// Whether any object of `kind` has this UID.
+    pub(crate) async fn has_uid(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        uid: &str,
+    ) -> Result<bool, Error> {
+        let api: Api<Raw> = match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &*kind.api),
+            None => Api::all_with(self.client.clone(), &*kind.api),
         };
-        self.settle("create", kind, key, reply)
+        let mut params = ListParams::default().limit(500);
+        loop {
+            let page =
+                api.list_metadata(&params).await.map_err(|error| failed("list", kind, &"".into(), error))?;
+            if page.iter().any(|object| object.metadata.uid.as_deref() == Some(uid)) {
+                return Ok(true);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(false);
+            }
+        }
+    }
+
+    pub(crate) async fn create(&self, kind: &Kind, key: &ObjectKey, object: &Value) -> Result<Raw, Error> {
+        self.settle("create", kind, key, self.post(&self.api(kind, key)?, object, false).await)
+    }
+
+    /// As [`Hub::create`], as a dry run.
+    pub(crate) async fn try_create(&self, kind: &Kind, key: &ObjectKey, object: &Value) -> Result<(), Error> {
+        let reply = self.post(&self.api(kind, key)?, object, true).await;
+        reply.map(drop).map_err(|error| failed("create", kind, key, error))
+    }
+
+    /// What the object would be after `patch`, by a dry run.
+    pub(crate) async fn try_patch(
+        &self,
+        kind: &Kind,
+        key: &ObjectKey,
+        patch: &Patch<Value>,
+    ) -> Result<Value, Error> {
+        let reply = self.api(kind, key)?.patch(key.name(), &self.params(patch).dry_run(), patch).await;
+        decode(kind, &reply.map_err(|error| failed("patch", kind, key, error))?)
     }
 
     pub(crate) async fn patch(
@@ -73,10 +108,17 @@ impl Hub {
         self.settle("write the status of", kind, key, reply)
     }
 
-    pub(crate) async fn delete(&self, kind: &Kind, key: &ObjectKey, uid: &str) -> Result<(), Error> {
+    /// Returns whether there was such an object. A Job's default would be to orphan its pods, so the policy is named.
+    pub(crate) async fn delete(
+        &self,
+        kind: &Kind,
+        key: &ObjectKey,
+        uid: &str,
+        propagation: PropagationPolicy,
+    ) -> Result<bool, Error> {
         let this_one = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
-        // A Job's default is to orphan its pods.
-        let params = DeleteParams::background().preconditions(this_one);
+        let params = DeleteParams { propagation_policy: Some(propagation), ..DeleteParams::default() };
+        let params = params.preconditions(this_one);
         match self.api(kind, key)?.delete(key.name(), &params).await.map(|reply| reply.left()) {
             Ok(Some(raw)) if raw.meta.deletion_timestamp.is_some() => self.caches.replied(kind, &raw),
             Ok(_) => self.caches.removed(kind, key, uid),
@@ -85,10 +127,17 @@ impl Hub {
                 if status.code == 404 || status.message.contains("UID") {
                     self.caches.removed(kind, key, uid);
                 }
+                return Ok(false);
             }
             Err(error) => return Err(failed("delete", kind, key, error)),
         }
-        Ok(())
+        Ok(true)
+    }
+
+    async fn post(&self, api: &Api<Raw>, object: &Value, dry_run: bool) -> kube::Result<Raw> {
+        let params = PostParams { field_manager: Some(self.install.name.clone()), dry_run };
+        let request = Request::new(api.resource_url()).create(&params, object.to_string().into());
+        self.client.request(request.map_err(kube::Error::BuildRequest)?).await
     }
 
     fn api(&self, kind: &Kind, key: &ObjectKey) -> Result<Api<Raw>, Error> {
@@ -121,27 +170,4 @@ impl Hub {
 
 fn failed(verb: &'static str, kind: &Kind, key: &ObjectKey, error: kube::Error) -> Error {
     Error::Request { verb, object: kind.describe(key).trim_end().to_owned(), error: Box::new(error) }
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(kind: &Kind, raw: &Raw) -> Result<T, Error> {
-    raw.decode().map_err(|problem| Error::Decode { object: kind.describe(&ObjectKey::of(raw)), problem })
-}
-
-/// `value` as JSON. A null means the same as an absent field to the API server, so only the top level keeps any.
-pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
-    let mut json = serde_json::to_value(value)
-        .map_err(|source| Error::Encode { object: std::any::type_name::<T>().to_owned(), source })?;
-    json.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(drop_nulls);
-    Ok(json)
-}
-
-pub(crate) fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

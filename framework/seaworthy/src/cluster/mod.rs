@@ -2,6 +2,7 @@
 
 mod discovery;
 mod hub;
+mod json;
 mod read;
 mod write;
 
@@ -16,24 +17,27 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Metric;
 
 pub(crate) use self::discovery::Discovery;
-pub(crate) use self::hub::{Hub, decode, drop_nulls, encode};
+pub(crate) use self::hub::Hub;
+pub(crate) use self::json::{decode, drop_nulls, encode, encode_object};
 pub use self::read::Change;
 use crate::Error;
 use crate::access::{Access, Role};
 use crate::cache::{Cache, Selection, Tracker};
-use crate::children::MANAGED_BY;
+use crate::children::{MANAGED_BY, Recheck, Unseen};
 use crate::events::Severity;
 use crate::object::ObjectKey;
 
 /// The cluster, as far as a controller, task or daemon has declared its use.
 ///
-/// Reads come from caches and cost no request. They always show this process's own writes. In a pass they
+/// Reads come from caches. They always show this process's own writes. In a pass they
 /// are also **tracked**: when anything that the last pass read changes, the pass runs again. So there is no
 /// mapping from watched objects to reconciled ones to write.
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) hub: Arc<Hub>,
     pub(crate) tracker: Option<Arc<Tracker>>,
+    /// Present in a pass over a resource.
+    pub(crate) unseen: Option<Arc<Unseen>>,
     grants: Arc<Grants>,
 }
 
@@ -86,6 +90,7 @@ impl Cluster {
         if let Some(dry_run) = &self.hub.dry_run {
             dry_run.halt();
         }
+        self.confirm_reads(Recheck::All).await;
         self.hub.term.on().await;
     }
 
@@ -115,11 +120,18 @@ impl Cluster {
             dynamic: declared.iter().find(|access| access.role == Role::Dynamic).map(select),
             feeds: Mutex::default(),
         };
-        Self { hub: hub.clone(), tracker: None, grants: Arc::new(grants) }
+        Self { hub: hub.clone(), tracker: None, unseen: None, grants: Arc::new(grants) }
     }
 
     pub(crate) fn tracked_by(&self, tracker: &Arc<Tracker>) -> Self {
         Self { tracker: Some(tracker.clone()), ..self.clone() }
+    }
+
+    /// Returns only if no child that the pass has read as absent exists. Otherwise the pass begins again.
+    pub(crate) async fn confirm_reads(&self, recheck: Recheck) {
+        if let Some(unseen) = &self.unseen {
+            unseen.confirm(&self.hub, recheck).await;
+        }
     }
 
     pub(crate) fn caches(&self) -> impl Iterator<Item = &Arc<Cache>> {

@@ -23,22 +23,27 @@ pub struct Change<V> {
 
 impl Cluster {
     /// The object with this key, if there is one among those declared: `owns` alone shows only children.
+    ///
+    /// That cache selects by the operator's label, which a child can lack. So before the pass writes anything, the API
+    /// server is asked about a child that was read as absent. If it exists, the pass begins again and this returns it.
     pub fn get<V: View>(&self, key: impl Into<ObjectKey>) -> Result<Option<Arc<V>>, Error> {
         let key = key.into();
         let topic = Topic::Object(key.clone());
-        let mut covered = false;
+        let mut covered = None;
         for cache in self.caches_of::<V>()? {
             if cache.kind.namespaced != key.namespace().is_some() {
                 return Err(cache.kind.misaddressed(&key));
             }
             if cache.selection.covers(&key) {
-                covered = true;
+                covered = Some(cache);
                 if let Some(entry) = self.read(cache, &topic).pop() {
                     return entry.view(&cache.kind).map(Some);
                 }
             }
         }
-        if covered { Ok(None) } else { Err(undeclared::<V>(format!("{} {key}", V::Of::kind(&())))) }
+        let cache = covered.ok_or_else(|| undeclared::<V>(format!("{} {key}", V::Of::kind(&()))))?;
+        self.note_read(cache, &topic, &[]);
+        Ok(None)
     }
 
     /// Every cached object of a kind, by namespace and name. One that cannot be decoded is logged and left out.
@@ -79,7 +84,11 @@ impl Cluster {
 
     pub(crate) fn read(&self, cache: &Arc<Cache>, topic: &Topic) -> Vec<Arc<Entry>> {
         self.track(cache, topic);
-        cache.store().select(topic)
+        let mut entries = cache.store().select(topic);
+        if let Some(unseen) = &self.unseen {
+            unseen.complete(cache, topic, &mut entries);
+        }
+        entries
     }
 
     pub(crate) fn track(&self, cache: &Arc<Cache>, topic: &Topic) {
@@ -95,7 +104,14 @@ impl Cluster {
             entries.sort_by(|a, b| a.key.cmp(&b.key));
             entries.dedup_by(|a, b| a.key == b.key);
         }
+        self.note_read(caches[0], topic, &entries);
         Ok(entries.iter().filter_map(|entry| entry.view(&caches[0].kind).ok()).collect())
+    }
+
+    fn note_read(&self, cache: &Cache, topic: &Topic, shown: &[Arc<Entry>]) {
+        if let Some(unseen) = &self.unseen {
+            unseen.note(&cache.kind, topic, shown);
+        }
     }
 
     fn caches_of<V: View>(&self) -> Result<Vec<&Arc<Cache>>, Error> {

@@ -1,10 +1,11 @@
 //! Requests to the API server, for objects that are not applied as children.
 
-use kube::api::Patch;
+use kube::api::{Patch, PropagationPolicy};
 use serde_json::Value;
 
-use super::{Cluster, decode, encode};
+use super::{Cluster, decode, encode_object};
 use crate::Error;
+use crate::children::Recheck;
 use crate::object::{Kind, Object, ObjectKey};
 
 impl Cluster {
@@ -19,7 +20,8 @@ impl Cluster {
     /// After a timeout or a 5xx the object may exist all the same, so the request is not sent again.
     pub async fn create<K: Object>(&self, object: &K) -> Result<K, Error> {
         let kind = Kind::of::<K>();
-        decode(&kind, &self.hub.create(&kind, &ObjectKey::of(object), &encode(object)?).await?)
+        self.confirm_reads(Recheck::All).await;
+        decode(&kind, &self.hub.create(&kind, &ObjectKey::of(object), &encode_object(object)?).await?)
     }
 
     /// Patches an object. Put `metadata.resourceVersion` in the patch to make it conditional.
@@ -27,6 +29,7 @@ impl Cluster {
     /// The request is always sent, so look first whether it would change anything.
     pub async fn patch<K: Object>(&self, key: impl Into<ObjectKey>, patch: Patch<Value>) -> Result<K, Error> {
         let kind = Kind::of::<K>();
+        self.confirm_reads(Recheck::All).await;
         decode(&kind, &self.hub.patch(&kind, &key.into(), &patch).await?)
     }
 
@@ -37,11 +40,40 @@ impl Cluster {
         patch: Patch<Value>,
     ) -> Result<K, Error> {
         let kind = Kind::of::<K>();
+        self.confirm_reads(Recheck::All).await;
         decode(&kind, &self.hub.patch_status(&kind, &key.into(), &patch).await?)
     }
 
     /// Deletes the object with this key and UID. It is no error if it is gone, or was replaced by another.
     pub async fn delete<K: Object>(&self, key: impl Into<ObjectKey>, uid: &str) -> Result<(), Error> {
-        self.hub.delete(&Kind::of::<K>(), &key.into(), uid).await
+        let (kind, key) = (Kind::of::<K>(), key.into());
+        if self.unseen.as_ref().is_some_and(|pass| pass.owns(&kind)) {
+            let why = "the reconciler asked for it";
+            return self.delete_child(&kind, &key, uid, PropagationPolicy::Background, why).await;
+        }
+        self.confirm_reads(Recheck::All).await;
+        self.hub.delete(&kind, &key, uid, PropagationPolicy::Background).await.map(drop)
+    }
+
+    /// Deletes an object, and says so and `why` in an event on the resource of the pass.
+    pub(crate) async fn delete_child(
+        &self,
+        kind: &Kind,
+        key: &ObjectKey,
+        uid: &str,
+        propagation: PropagationPolicy,
+        why: &str,
+    ) -> Result<(), Error> {
+        self.confirm_reads(Recheck::All).await;
+        let existed = self.hub.delete(kind, key, uid, propagation).await?;
+        let Some(pass) = &self.unseen else { return Ok(()) };
+        pass.written(kind, key);
+        if existed {
+            let child = kind.describe(key);
+            tracing::info!(child, why, "deleted");
+            let note = format!("Deleted {child} (UID {uid}): {why}");
+            self.hub.events.record_always(pass.owner.reference(), "ChildDeleted", &note).await;
+        }
+        Ok(())
     }
 }

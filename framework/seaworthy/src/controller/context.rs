@@ -1,6 +1,6 @@
 //! What a pass is handed, and what it leaves for the framework to report.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::Owner;
-use crate::cache::Cache;
-use crate::children::{Accepted, ChildId};
+use super::siblings::LastPass;
+use crate::cache::{Cache, Entry};
+use crate::children::{self, ChildId, Unseen};
 use crate::cluster::encode;
-use crate::gate::{Reading, Record};
+use crate::gate::{Labelling, Reading, Record};
 use crate::metrics::Counted;
-use crate::status::{Condition, Pending, State, Summary};
+use crate::status::{Condition, Pending, Share, State, Summary};
 use crate::{Cluster, ObjectKey, Result, Stop};
 
 /// One pass over one resource. It dereferences to the [`Cluster`], for everything that is not a child.
@@ -27,6 +28,7 @@ pub struct Context {
     pub(crate) owner: Owner,
     pub(crate) memory: Arc<Mutex<Memory>>,
     pub(crate) findings: Findings,
+    pub(crate) unseen: Arc<Unseen>,
     /// Whether the last pass found another's object under a child's name.
     pub(crate) was_blocked: bool,
 }
@@ -35,8 +37,12 @@ pub struct Context {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) wanted: HashSet<ChildId>,
-    /// The name of each ConfigMap and Secret that was applied, with the digest of its content.
-    pub(crate) configs: BTreeSet<(String, String)>,
+    /// Those of them that it keeps without applying.
+    pub(crate) kept: Vec<ChildId>,
+    /// The objects that it has asked to adopt, and may.
+    pub(crate) adopted: HashSet<ChildId>,
+    /// The ConfigMaps and Secrets that it has applied.
+    pub(crate) configs: HashMap<ChildId, Arc<Entry>>,
     pub(crate) written: Vec<u64>,
     /// The caches that were opened for dynamic children.
     pub(crate) dynamic: Vec<Arc<Cache>>,
@@ -54,8 +60,13 @@ pub(crate) struct Findings {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub(crate) uid: Arc<str>,
-    pub(crate) accepted: HashMap<ChildId, Accepted>,
+    pub(crate) children: children::Known,
     pub(crate) gates: Vec<Record>,
+    /// For each workload that a gate has judged, by its UID: whether its pods have our label.
+    pub(crate) labelling: Vec<(String, Labelling)>,
+    /// These two are for the operator's other controllers of the same kind.
+    pub(super) last_pass: Option<Box<LastPass>>,
+    pub(crate) share: Option<Box<Share>>,
     pub(crate) pending: Pending,
     /// Since when each disruption budget has been due to be relaxed.
     pub(crate) short_budgets: HashMap<ObjectKey, Instant>,
@@ -129,12 +140,19 @@ impl Context {
             owner: self.owner.clone(),
             memory: self.memory.clone(),
             findings: Findings::default(),
+            unseen: self.unseen.clone(),
             was_blocked: self.was_blocked,
         }
     }
 }
 
 impl Findings {
+    /// Forgets what the author's code has found, since it is to run again.
+    pub(super) fn start_over(&mut self) {
+        let written = std::mem::take(&mut self.written);
+        *self = Self { written, adopted: std::mem::take(&mut self.adopted), ..Self::default() };
+    }
+
     pub(crate) fn requeue_after(&mut self, delay: Duration) {
         self.again = Some(self.again.map_or(delay, |earlier| earlier.min(delay)));
     }

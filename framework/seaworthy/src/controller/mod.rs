@@ -4,11 +4,14 @@ mod context;
 mod owner;
 mod pass;
 mod rehearsal;
+mod siblings;
 mod trigger;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, ValidationRule,
 };
@@ -19,12 +22,15 @@ pub(crate) use self::context::{Findings, Memory};
 pub(crate) use self::owner::Owner;
 use self::pass::{Erased, Settings};
 pub(crate) use self::pass::{Logic, Passes};
+use self::siblings::Profile;
+pub(crate) use self::siblings::{Identity, SIBLING_POLL, introduce};
 pub use self::trigger::Trigger;
-use crate::access::{Access, Role, Scope};
+use crate::access::{Access, Namespace, Role, Scope};
+use crate::cache::Projection;
 use crate::object::{Kind, Object, View};
 use crate::operator::Part;
 use crate::queue::Limits;
-use crate::{Result, gate, status};
+use crate::{Result, children, gate, status};
 
 /// The logic of a controller: it makes the cluster match one resource.
 ///
@@ -55,6 +61,7 @@ pub trait Reconciler: Send + Sync + 'static {
 #[must_use]
 pub struct Controller {
     reconciler: Arc<dyn Erased>,
+    type_name: &'static str,
     primary: Access,
     declared: Vec<Access>,
     crd: Option<CustomResourceDefinition>,
@@ -80,6 +87,7 @@ impl Controller {
     pub fn without_status<R: Reconciler>(reconciler: R) -> Self {
         Self {
             reconciler: Arc::new(reconciler),
+            type_name: std::any::type_name::<R>(),
             primary: Access::watch::<R::Resource>().role(Role::Primary),
             declared: Vec::new(),
             crd: None,
@@ -120,6 +128,11 @@ impl Controller {
     /// As [`Controller::owns`], with permissions for `scope` alone. Secrets and webhook configurations deserve it.
     pub fn owns_within<K: Object>(mut self, scope: Scope) -> Self {
         let descendants = gate::sources(&Kind::of::<K>(), &scope);
+        if children::is_stateful_set(&Kind::of::<K>()) {
+            // `replacing` compares their sizes with the claim templates.
+            let claims = Scope { namespace: scope.namespace.clone(), ..Scope::all() };
+            self.declared.push(Access::to::<PersistentVolumeClaim>().within(claims).get());
+        }
         self.declared.push(Access::own::<K>().within(scope).create().patch().delete());
         self.declared.extend(descendants.into_iter().map(|access| access.role(Role::Descendant)));
         // `blockOwnerDeletion` needs the second where the API server enforces owner permissions.
@@ -158,7 +171,11 @@ impl Controller {
     pub fn gates_on<K: Object>(mut self, scope: Scope) -> Self {
         let descendants = gate::sources(&Kind::of::<K>(), &scope);
         self.declared.extend(descendants.into_iter().map(|access| Access { projection: None, ..access }));
-        self.uses(Access::watch::<K>().within(scope))
+        // The gate needs the whole status, of which `K` may know only a part.
+        self.uses(Access {
+            projection: Some(Projection::packed::<K>()),
+            ..Access::watch::<K>().within(scope)
+        })
     }
 
     /// Holds each resource with the finalizer `name` until [`Reconciler::cleanup`] has succeeded.
@@ -211,12 +228,27 @@ impl Controller {
 
 impl From<Controller> for Part {
     fn from(controller: Controller) -> Self {
-        let Controller { reconciler, primary, mut declared, crd, settings, limits } = controller;
+        let Controller { reconciler, type_name, primary, mut declared, crd, settings, limits } = controller;
+        if declared.iter().any(|access| may_own_beyond_references(&primary, access)) {
+            let leases = Scope { namespace: primary.scope.namespace.clone(), ..Scope::all() };
+            declared.push(Access::to::<Lease>().within(leases).get().create());
+        }
+        let profile = Arc::new(Profile::new(type_name, &declared, primary.kind.clone()));
         declared.insert(0, primary);
-        let logic = Logic { reconciler, settings, limits };
+        let logic = Logic { reconciler, settings, limits, profile, identity: Arc::default() };
         let running = logic.clone();
         Part::new(declared, move |cluster, life| Passes::prepare(running, cluster, life))
             .only_on_the_leader()
             .controlling(crd, logic)
     }
+}
+
+/// Whether `access` allows for a child that no owner reference can tie to a resource of `primary`.
+///
+/// Such an owner may need a Lease, by which an orphaning is told from a deletion.
+fn may_own_beyond_references(primary: &Access, access: &Access) -> bool {
+    let is_one_namespace = !matches!(access.scope.namespace, Namespace::Any);
+    let is_near =
+        access.kind.namespaced && is_one_namespace && access.scope.namespace == primary.scope.namespace;
+    primary.kind.namespaced && (access.role == Role::Dynamic || (access.role == Role::Owned && !is_near))
 }

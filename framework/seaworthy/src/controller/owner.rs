@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::Patch;
 use serde_json::{Value, json};
 
+use super::Identity;
 use crate::cache::{Cache, Entry};
 use crate::cluster::Hub;
 use crate::object::{Kind, ObjectKey};
@@ -14,10 +15,12 @@ use crate::{Context, Result, Stop};
 
 #[derive(Clone)]
 pub(crate) struct Owner {
-    pub(super) cache: Arc<Cache>,
+    pub(crate) cache: Arc<Cache>,
     /// As it was when the pass began.
     pub(crate) entry: Arc<Entry>,
     pub(crate) ordered_deletion: bool,
+    /// The controller whose pass it is.
+    pub(crate) controller: Arc<Identity>,
 }
 
 impl Owner {
@@ -31,6 +34,11 @@ impl Owner {
 
     pub(crate) fn uid(&self) -> &str {
         &self.entry.uid
+    }
+
+    /// The name of the operator that reconciles it.
+    pub(crate) fn operator(&self) -> &str {
+        self.cache.manager()
     }
 
     pub(crate) fn reference(&self) -> ObjectReference {

@@ -1,7 +1,7 @@
 //! One pass from start to end: the author's code, pruning or deletion, the report, and what follows.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -9,10 +9,10 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::{Context, Findings, Memory, Owner, Reconciler, Trigger};
+use super::{Context, Findings, Identity, Memory, Owner, Profile, Reconciler, Trigger};
 use crate::access::Role;
 use crate::cache::{Cache, Entry, PAUSE};
-use crate::children::{self, NOT_OURS};
+use crate::children::{self, NOT_OURS, Unseen};
 use crate::object::{Kind, ObjectKey};
 use crate::operator::Lifecycle;
 use crate::queue::{self, Cause, Limits, Next, Queue, Turn, Work};
@@ -41,6 +41,9 @@ pub(crate) struct Logic {
     pub(super) reconciler: Arc<dyn Erased>,
     pub(super) settings: Settings,
     pub(super) limits: Limits,
+    pub(super) profile: Arc<Profile>,
+    /// Set when the operator starts.
+    pub(super) identity: Arc<OnceLock<Arc<Identity>>>,
 }
 
 /// A [`Reconciler`] without its types.
@@ -58,12 +61,25 @@ impl<R: Reconciler> Erased for R {
 
     fn run(self: Arc<Self>, mut cx: Context) -> BoxFuture<'static, (Result, Findings)> {
         Box::pin(async move {
-            let result = match cx.owner.entry.view::<R::Resource>(cx.owner.kind()) {
-                Ok(resource) if cx.owner.entry.terminating => self.cleanup(&resource, &mut cx).await,
-                Ok(resource) => self.reconcile(&resource, &mut cx).await,
-                Err(error) => Err(error.into()),
+            let resource = match cx.owner.entry.view::<R::Resource>(cx.owner.kind()) {
+                Ok(resource) => resource,
+                Err(error) => return (Err(error.into()), cx.findings),
             };
-            (result, cx.findings)
+            let unseen = cx.unseen.clone();
+            let hub = cx.cluster.hub.clone();
+            loop {
+                let code = async {
+                    if cx.owner.entry.terminating {
+                        self.cleanup(&resource, &mut cx).await
+                    } else {
+                        self.reconcile(&resource, &mut cx).await
+                    }
+                };
+                match unseen.attempt(&hub, code).await {
+                    Some(result) => return (result, cx.findings),
+                    None => cx.findings.start_over(),
+                }
+            }
         })
     }
 }
@@ -73,6 +89,8 @@ pub(crate) struct Passes {
     reconciler: Arc<dyn Erased>,
     pub(super) settings: Settings,
     pub(super) limits: Limits,
+    profile: Arc<Profile>,
+    identity: Arc<Identity>,
     pub(crate) cluster: Cluster,
     pub(crate) primary: Arc<Cache>,
     memories: Mutex<HashMap<ObjectKey, Arc<Mutex<Memory>>>>,
@@ -83,7 +101,10 @@ pub(crate) struct Passes {
 
 impl Passes {
     /// Call it before any watch starts.
-    pub(crate) fn new(Logic { reconciler, settings, limits }: Logic, cluster: Cluster) -> Self {
+    pub(crate) fn new(
+        Logic { reconciler, settings, limits, profile, identity }: Logic,
+        cluster: Cluster,
+    ) -> Self {
         let primary =
             cluster.caches_as(Role::Primary).next().expect("a controller declares its kind").clone();
         if settings.reports {
@@ -99,7 +120,9 @@ impl Passes {
             None => drop(noted.lock().remove(key)),
         });
         let name = primary.kind.api.kind.to_lowercase();
-        Self { name, reconciler, settings, limits, cluster, primary, memories: Mutex::default(), orphaning }
+        let identity = identity.get().cloned().unwrap_or_default();
+        let memories = Mutex::default();
+        Self { name, reconciler, settings, limits, profile, identity, cluster, primary, memories, orphaning }
     }
 
     /// Subscribes to the reconciled kind now, and returns the future that runs the controller.
@@ -109,6 +132,7 @@ impl Passes {
         life: Lifecycle,
     ) -> BoxFuture<'static, Result<(), Error>> {
         let passes = Arc::new(Self::new(logic, cluster));
+        let _ = passes.profile.running.set(Arc::downgrade(&passes));
         let (primary, hub, limits) = (passes.primary.clone(), passes.cluster.hub.clone(), passes.limits);
         let queue = Queue::metered(&passes.name, limits, &hub.metrics);
         passes.settings.triggers.iter().for_each(|trigger| trigger.connect(&queue, &primary));
@@ -128,9 +152,15 @@ impl Passes {
 
     async fn run(&self, turn: &mut Turn) -> Next {
         let Some(mut cx) = self.begin(turn) else { return Next::Forget };
+        if turn.is_early {
+            cx.report_availability().await;
+            turn.written = cx.findings.written;
+            return Next::Resume;
+        }
         let underway = self.cluster.hub.metrics.begin_pass(&self.name);
         let result = self.act(turn, &mut cx).await;
         underway.note(&result);
+        cx.memory.lock().children.absent = cx.unseen.absent();
         let next = self.conclude(&mut cx, result).await;
         turn.written = cx.findings.written;
         underway.end(next.as_result());
@@ -148,17 +178,17 @@ impl Passes {
         };
         let memory = self.memory_of(&entry);
         let was_blocked = memory.lock().blocked;
-        let cx = Context {
-            cluster: self.cluster.tracked_by(&turn.tracker),
-            owner: Owner {
-                cache: self.primary.clone(),
-                entry,
-                ordered_deletion: self.settings.ordered_deletion,
-            },
-            memory,
-            findings: Findings::default(),
-            was_blocked,
+        let owner = Owner {
+            cache: self.primary.clone(),
+            entry,
+            ordered_deletion: self.settings.ordered_deletion,
+            controller: self.identity.clone(),
         };
+        let owned = self.cluster.caches_as(Role::Owned).cloned().collect();
+        let unseen = Arc::new(Unseen::new(owner.clone(), owned, memory.lock().children.absent.clone()));
+        let mut cluster = self.cluster.tracked_by(&turn.tracker);
+        cluster.unseen = Some(unseen.clone());
+        let cx = Context { cluster, owner, memory, findings: Findings::default(), unseen, was_blocked };
         cx.track_children();
         Some(cx)
     }
@@ -178,8 +208,12 @@ impl Passes {
         {
             cx.add_finalizer(finalizer).await?;
         }
-        self.call_author(turn, cx).await?;
-        if cx.findings.all_gates_open() {
+        let result = self.call_author(turn, cx).await;
+        let is_complete = result.is_ok() && cx.findings.all_gates_open();
+        cx.publish_pass(is_complete);
+        let marked = turn.in_time(cx.mark_kept()).await;
+        result.and(marked)?;
+        if is_complete {
             cx.forget_unread_gates();
             turn.in_time(cx.prune()).await?;
         }
@@ -197,7 +231,7 @@ impl Passes {
             self.call_author(turn, cx).await?;
             done.push(finalizer);
         }
-        if entry.has_finalizer(&children) {
+        if entry.has_finalizer(&children) && self.profile.can_delete_children(&self.identity, &entry) {
             if self.orphaning.lock().get(&entry.key) != Some(&entry.uid) {
                 turn.in_time(cx.remove_children()).await?;
             }
@@ -246,11 +280,26 @@ impl Passes {
             Ok(()) => {}
         }
         match class {
+            Some(Class::Retry) if self.settings.reports && !cx.memory.lock().gates.is_empty() => {
+                return Next::BackoffAndWatch;
+            }
             Some(Class::Retry) => return Next::Backoff,
             Some(Class::Blocked) => cx.findings.requeue_after(BLOCKED_RETRY),
             _ => {}
         }
         Next::Rest(cx.findings.again)
+    }
+
+    /// What this controller knows of a resource, unless that is none of its business.
+    pub(super) fn memory_if_managed(&self, resource: &Entry) -> Option<Arc<Mutex<Memory>>> {
+        let entry = self.primary.store().get(&resource.key);
+        let is_selected =
+            self.primary.selection.covers(&resource.key) && self.primary.selection.labels.selects_all();
+        match entry {
+            Some(entry) => self.manages(&entry).then(|| self.memory_of(&entry)),
+            // Its cache may be behind.
+            None => is_selected.then(Arc::default),
+        }
     }
 
     fn manages(&self, entry: &Entry) -> bool {

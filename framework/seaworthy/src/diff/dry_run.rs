@@ -58,6 +58,10 @@ impl DryRun {
             return Ok(self.real.send(request).await?);
         }
         let query = request.uri().query().unwrap_or_default().to_owned();
+        // The framework's own look at what a write would do is no change.
+        if method != Method::DELETE && query.split('&').any(|parameter| parameter == "dryRun=All") {
+            return Ok(self.real.send(request).await?);
+        }
         if method == Method::DELETE {
             // It is never sent: options in its body would take the place of `dryRun` in its query.
             let mut before = self.read(&format!("{path}?{query}")).await?;

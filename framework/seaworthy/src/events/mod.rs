@@ -70,22 +70,51 @@ impl Events {
     }
 
     pub(crate) fn record(&self, regarding: ObjectReference, severity: Severity, reason: &str, note: &str) {
-        let (reason, note) = (text::reason(reason), text::message(note));
-        let ObjectReference { kind, namespace, name, uid, .. } = &regarding;
-        let identity =
-            text::digest(json!([self.reporter, kind, namespace, name, uid, reason, note]).to_string());
+        let identity = self.identity(&regarding, reason, note);
         let admission = self.budget.lock().admit(&identity, Instant::now());
-        match admission {
-            Admission::Folded => return,
-            Admission::Dropped => {
-                self.dropped.inc();
-                return;
+        let is_dropped = match admission {
+            Admission::Folded => false,
+            Admission::Dropped => true,
+            Admission::First | Admission::Repeated(_) => {
+                let event = self.event(&identity, regarding, severity, reason, note);
+                self.outbox.try_send((event, admission)).is_err()
             }
-            Admission::First | Admission::Repeated(_) => {}
+        };
+        if is_dropped {
+            self.dropped.inc();
         }
-        let event = Event {
+    }
+
+    /// Records a Normal event whatever the budget, and waits if too many are yet to be sent.
+    ///
+    /// It is for what happens once, and takes a request of its own that bounds its rate.
+    pub(crate) async fn record_always(&self, regarding: ObjectReference, reason: &str, note: &str) {
+        let identity = self.identity(&regarding, reason, note);
+        let event = self.event(&identity, regarding, Severity::Normal, reason, note);
+        if self.outbox.send((event, Admission::First)).await.is_err() {
+            self.dropped.inc();
+        }
+    }
+
+    fn identity(&self, regarding: &ObjectReference, reason: &str, note: &str) -> String {
+        let ObjectReference { kind, namespace, name, uid, .. } = regarding;
+        let said =
+            json!([self.reporter, kind, namespace, name, uid, text::reason(reason), text::message(note)]);
+        text::digest(said.to_string())
+    }
+
+    fn event(
+        &self,
+        identity: &str,
+        regarding: ObjectReference,
+        severity: Severity,
+        reason: &str,
+        note: &str,
+    ) -> Event {
+        let ObjectReference { namespace, name, .. } = &regarding;
+        Event {
             metadata: ObjectMeta {
-                name: Some(event_name(name.as_deref().unwrap_or_default(), &identity)),
+                name: Some(event_name(name.as_deref().unwrap_or_default(), identity)),
                 // The API server takes events about cluster-scoped objects only in `default` or `kube-system`.
                 namespace: Some(namespace.clone().unwrap_or_else(|| "default".to_owned())),
                 ..ObjectMeta::default()
@@ -93,15 +122,12 @@ impl Events {
             event_time: Some(MicroTime(Timestamp::now())),
             type_: Some(format!("{severity:?}")),
             action: Some("Reconcile".to_owned()),
-            reason: Some(reason),
-            note: Some(note),
+            reason: Some(text::reason(reason)),
+            note: Some(text::message(note)),
             regarding: Some(regarding),
             reporting_controller: Some(self.reporter.clone()),
             reporting_instance: Some(self.instance.clone()),
             ..Event::default()
-        };
-        if self.outbox.try_send((event, admission)).is_err() {
-            self.dropped.inc();
         }
     }
 }

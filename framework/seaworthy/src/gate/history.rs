@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::Gate;
 use crate::status::{State, Summary, whole_seconds};
 
+/// How long a wait that shows no problem is told in general words. A busy control plane is the usual cause.
+const ROUTINE: Duration = Duration::from_secs(120);
+
 /// What is remembered of one gate. It is stored in `status.gates`, so fields may only be added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Record {
     pub(super) workload: String,
-    uid: String,
+    pub(super) uid: String,
     policy: String,
     revision: String,
     pub(super) floor: u32,
@@ -32,6 +35,9 @@ pub(crate) struct Record {
     available_before: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     short_since: Option<Timestamp>,
+    /// Whether it is this controller's own, and not only read from a status that others may share.
+    #[serde(skip)]
+    pub(crate) is_own: bool,
 }
 
 /// A verdict with all that is needed to apply the history to it.
@@ -39,6 +45,8 @@ pub(super) struct Judged {
     pub(super) gate: Gate,
     pub(super) record: Record,
     pub(super) verdict: Verdict,
+    /// What is missing, if too few pods are of the present template.
+    pub(super) pending_update: Option<String>,
     pub(super) deadline: Duration,
     pub(super) now: Timestamp,
 }
@@ -50,10 +58,12 @@ pub(crate) struct Reading {
     pub(crate) open: bool,
     pub(crate) serving: bool,
     pub(crate) summary: Summary,
-    /// The workload was fine, and has been short for less than the grace.
+    /// The workload was fine, and has been short for less than the grace. It still has a pod.
     pub(crate) dipping: bool,
-    /// The reason is one that a healthy start passes through.
-    pub(crate) routine: bool,
+    /// What to say in place of a reason that a healthy start passes through. It stays true as the start goes on.
+    pub(crate) routine: Option<Summary>,
+    /// The workload's controller is behind.
+    pub(crate) is_unobserved: bool,
     pub(super) next_change: Option<Timestamp>,
 }
 
@@ -88,6 +98,10 @@ impl Record {
         self.workload == workload && self.policy == policy
     }
 
+    pub(crate) fn is_same_gate(&self, other: &Self) -> bool {
+        self.is_for(&other.workload, &other.policy)
+    }
+
     pub(super) fn wait_start(&self, now: Timestamp) -> Timestamp {
         self.waiting_since.unwrap_or_else(|| whole_seconds(now))
     }
@@ -104,7 +118,7 @@ impl Judged {
     /// The gate's history after this verdict, and what the verdict comes to in its light.
     pub(super) fn advance(&self, veto: Option<&str>) -> (Record, Reading) {
         let Self { gate, verdict, now, .. } = self;
-        let mut record = self.record.clone();
+        let mut record = Record { is_own: true, ..self.record.clone() };
         let since = record.wait_start(*now);
         let after = |start: Timestamp, time: Duration| start.checked_add(time).unwrap_or(Timestamp::MAX);
         let mut state = state_of(verdict);
@@ -143,31 +157,52 @@ impl Judged {
 
         let fine = state <= State::Degraded;
         let grace_ends = after(since, gate.policy.grace_period());
-        let dipping = record.opened && veto.is_none() && state == State::Progressing && *now < grace_ends;
+        let is_waiting = veto.is_none() && state == State::Progressing;
+        let dipping = record.opened && gate.latches && is_waiting && available > 0 && *now < grace_ends;
         if dipping {
             next_change = next_change.into_iter().chain([grace_ends]).min();
         }
+        let routine_ends = after(since, ROUTINE);
+        let routine = (is_waiting && is_routine(verdict.reason()) && *now < routine_ends).then(|| {
+            next_change = next_change.into_iter().chain([routine_ends]).min();
+            let message = format!("Waiting for {} to be ready.", record.workload);
+            Summary::new(state, Reason::InProgress.as_str(), &message)
+        });
+        let template_runs = fine && self.pending_update.is_none();
         // Nothing has been proven of a workload without replicas, and nothing holds for one that is going.
         let latches = verdict.desired() > 0 && verdict.state() != readiness::State::Terminating;
         record.floor = verdict.floor();
-        record.opened = latches && (record.opened || fine);
+        record.opened = latches && (record.opened || template_runs);
         record.served = latches && (record.served || (verdict.is_serving() && veto.is_none()));
         record.waiting_since = (!fine && state != State::Suspended).then_some(since);
         if verdict.is_open() {
             (record.available, record.available_before) = (Some(available), lost);
         }
 
+        let open = veto.is_none()
+            && match (gate.any_revision, gate.latches) {
+                (false, true) => template_runs || record.opened,
+                (false, false) => template_runs,
+                (true, true) => record.served,
+                (true, false) => fine && verdict.is_serving(),
+            };
+        // Nothing is amiss, as with a serving gate on no replicas, but what lies behind the gate is not done.
+        if fine && !open {
+            state = State::Suspended;
+            if let Some(missing) = &self.pending_update {
+                reason = Reason::UpdatePending.as_str();
+                remarks.push(missing.clone());
+            }
+        }
         remarks.push(verdict.message().to_owned());
         remarks.extend_from_slice(verdict.warnings());
-        let open = veto.is_none() && if gate.any_revision { record.served } else { fine || record.opened };
-        // A serving gate on no replicas is closed though nothing is amiss. What lies behind it is not done.
-        let state = if fine && !open { State::Suspended } else { state };
         let reading = Reading {
             open,
             serving: verdict.is_serving() && veto.is_none(),
             summary: Summary::new(state, reason, &format!("{}: {}", record.workload, remarks.join(" "))),
             dipping,
-            routine: veto.is_none() && is_routine(verdict.reason()),
+            routine,
+            is_unobserved: verdict.reason() == Reason::NotObserved,
             next_change,
             workload: record.workload.clone(),
             policy: record.policy.clone(),
@@ -187,17 +222,15 @@ fn state_of(verdict: &Verdict) -> State {
 }
 
 fn is_routine(reason: Reason) -> bool {
-    use Reason::{
-        AwaitingScheduler, NotObserved, PodsMissing, PodsNotReady, PodsTerminating, RollingOut, ScalingDown,
-    };
     matches!(
         reason,
-        NotObserved
-            | PodsMissing
-            | AwaitingScheduler
-            | PodsNotReady
-            | PodsTerminating
-            | RollingOut
-            | ScalingDown
+        Reason::NotObserved
+            | Reason::InProgress
+            | Reason::PodsMissing
+            | Reason::AwaitingScheduler
+            | Reason::PodsNotReady
+            | Reason::PodsTerminating
+            | Reason::RollingOut
+            | Reason::ScalingDown
     )
 }

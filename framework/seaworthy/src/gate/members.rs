@@ -1,6 +1,10 @@
 //! Finds the pods and revisions of a workload, and has the pass woken when they change.
+//!
+//! One watch by the operator's label serves all its workloads. A workload with pods that lack the label, because it is
+//! another's or was taken over, gets a watch by its own selector.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, ReplicaSet};
 use k8s_openapi::api::core::v1 as core;
@@ -9,12 +13,37 @@ use kube::core::Selector;
 use seaworthy_readiness::{Pod, Revision, Workload};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::access::{Access, Role, Scope};
-use crate::cache::{Cache, Projection, Selection, Topic};
+use crate::cache::{Cache, Entry, Projection, Selection, Topic};
 use crate::children::MANAGED_BY;
 use crate::object::{Kind, ObjectKey, View};
 use crate::{Context, Result, Stop};
+
+/// How long a workload's status may count pods that we do not see, before that is more than a late watch.
+const WATCH_LAG: Duration = Duration::from_secs(5);
+
+/// Whether all the pods of a workload have our label.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Labelling {
+    All,
+    /// They had, but since this time its status has counted more pods than we see.
+    InDoubt(Instant),
+    NotAll,
+}
+
+pub(super) struct Members {
+    pub(super) revisions: Vec<Arc<Revision>>,
+    pub(super) pods: Vec<Arc<SmallPod>>,
+}
+
+/// Which watch shows the members.
+#[derive(Clone, Copy)]
+enum Source {
+    Label,
+    Selector,
+}
 
 #[derive(Deserialize)]
 pub(super) struct SmallPod(pub(super) Pod);
@@ -72,70 +101,134 @@ pub(crate) fn sources(kind: &Kind, scope: &Scope) -> Vec<Access> {
 
 impl Context {
     pub(super) async fn members(
-        &self,
+        &mut self,
         kind: &Kind,
         key: &ObjectKey,
         workload: &Workload,
         json: &Value,
-    ) -> Result<(Vec<Arc<Revision>>, Vec<Arc<SmallPod>>)> {
-        let uid = [workload.uid()];
-        let revisions: Vec<Arc<Revision>> = match revisions_of(kind) {
-            None => return Ok((Vec::new(), Vec::new())),
-            Some(History::None) => Vec::new(),
-            Some(History::ReplicaSets) => self
-                .owned::<SmallReplicaSet>(&uid, key, json)
-                .await?
-                .iter()
-                .map(|set| set.0.clone())
-                .collect(),
-            Some(History::ControllerRevisions) => self
-                .owned::<SmallControllerRevision>(&uid, key, json)
-                .await?
-                .iter()
-                .map(|it| it.0.clone())
-                .collect(),
+    ) -> Result<Members> {
+        let Some(history) = revisions_of(kind) else {
+            return Ok(Members { revisions: Vec::new(), pods: Vec::new() });
         };
-        let owners: Vec<&str> = match revisions_of(kind) {
-            Some(History::ReplicaSets) => revisions.iter().map(|set| set.uid()).collect(),
-            _ => uid.to_vec(),
+        let uid = workload.uid();
+        if json["spec"]["template"]["metadata"]["labels"][MANAGED_BY] != self.owner.operator() {
+            self.set_labelling(uid, Labelling::NotAll);
+            return self.members_from(Source::Selector, history, uid, key, json).await;
+        }
+        let labelled = self.members_from(Source::Label, history, uid, key, json).await?;
+        let labelling = self.labelling(workload, json, labelled.pods.len());
+        self.set_labelling(uid, labelling);
+        match labelling {
+            Labelling::All => Ok(labelled),
+            Labelling::InDoubt(since) => {
+                self.requeue_after(WATCH_LAG.saturating_sub(since.elapsed()));
+                Ok(labelled)
+            }
+            Labelling::NotAll => {
+                let all = self.members_from(Source::Selector, history, uid, key, json).await?;
+                if all.pods.len() == labelled.pods.len() && all.pods.len() >= counted(workload, json) {
+                    self.set_labelling(uid, Labelling::All);
+                }
+                Ok(all)
+            }
+        }
+    }
+
+    /// Every pod that the selector of `workload` matches, whoever owns it.
+    pub(crate) async fn pods_selected_by(
+        &self,
+        key: &ObjectKey,
+        workload: &Value,
+    ) -> Result<Vec<Arc<Entry>>> {
+        let cache = self.cache::<SmallPod>(Source::Selector, key, workload).await?;
+        Ok(self.cluster.read(&cache, &Topic::All))
+    }
+
+    /// What follows from seeing `seen` pods by our label, where the workload's controller counts its own.
+    fn labelling(&self, workload: &Workload, json: &Value, seen: usize) -> Labelling {
+        let earlier =
+            self.memory.lock().labelling.iter().find(|(uid, _)| uid == workload.uid()).map(|known| known.1);
+        let number = |value: &Value| value.as_u64().and_then(|number| usize::try_from(number).ok());
+        let desired = number(&json["spec"]["replicas"]).unwrap_or(usize::MAX);
+        let ready =
+            ["readyReplicas", "numberReady", "ready"].iter().find_map(|field| number(&json["status"][field]));
+        let is_as_created = workload.generation() == Some(1);
+        match earlier {
+            Some(Labelling::NotAll) => Labelling::NotAll,
+            None if !is_as_created && seen < counted(workload, json) => Labelling::NotAll,
+            // A rollout's surge is left out, since the status trails each old pod that goes.
+            _ if seen >= counted(workload, json).min(desired) => Labelling::All,
+            _ if seen < ready.unwrap_or_default().min(desired) => Labelling::NotAll,
+            Some(Labelling::InDoubt(since)) if since.elapsed() >= WATCH_LAG => Labelling::NotAll,
+            Some(Labelling::InDoubt(since)) => Labelling::InDoubt(since),
+            Some(Labelling::All) | None => Labelling::InDoubt(Instant::now()),
+        }
+    }
+
+    fn set_labelling(&self, uid: &str, labelling: Labelling) {
+        let known = &mut self.memory.lock().labelling;
+        match known.iter_mut().find(|(known, _)| known == uid) {
+            Some(known) => known.1 = labelling,
+            None => {
+                known.reserve_exact(1);
+                known.push((uid.to_owned(), labelling));
+            }
+        }
+    }
+
+    async fn members_from(
+        &self,
+        source: Source,
+        history: History,
+        uid: &str,
+        key: &ObjectKey,
+        json: &Value,
+    ) -> Result<Members> {
+        let revisions: Vec<Arc<Revision>> = match history {
+            History::None => Vec::new(),
+            History::ReplicaSets => {
+                let sets = self.owned::<SmallReplicaSet>(source, &[uid], key, json).await?;
+                sets.iter().map(|set| set.0.clone()).collect()
+            }
+            History::ControllerRevisions => {
+                let revisions = self.owned::<SmallControllerRevision>(source, &[uid], key, json).await?;
+                revisions.iter().map(|revision| revision.0.clone()).collect()
+            }
         };
-        let pods = self.owned::<SmallPod>(&owners, key, json).await?;
-        Ok((revisions, pods))
+        let owners: Vec<&str> = match history {
+            History::ReplicaSets => revisions.iter().map(|set| set.uid()).collect(),
+            History::ControllerRevisions | History::None => vec![uid],
+        };
+        let pods = self.owned::<SmallPod>(source, &owners, key, json).await?;
+        Ok(Members { revisions, pods })
     }
 
     async fn owned<V: View>(
         &self,
+        source: Source,
         owners: &[&str],
         key: &ObjectKey,
         workload: &Value,
     ) -> Result<Vec<Arc<V>>> {
-        let cache = self.source(&Kind::of::<V::Of>(), Projection::of::<V>(), key, workload).await?;
+        let cache = self.cache::<V>(source, key, workload).await?;
         let entries =
             owners.iter().flat_map(|owner| self.cluster.read(&cache, &Topic::Owner((*owner).into())));
         Ok(entries.map(|entry| entry.view(&cache.kind)).collect::<Result<_, _>>()?)
     }
 
-    /// The shared cache for a workload of ours, and a watch by its own selector for any other.
-    async fn source(
-        &self,
-        kind: &Kind,
-        projection: Projection,
-        key: &ObjectKey,
-        workload: &Value,
-    ) -> Result<Arc<Cache>> {
-        let hub = &self.cluster.hub;
-        let ours =
-            workload["spec"]["template"]["metadata"]["labels"][MANAGED_BY] == hub.install.name.as_str();
-        let mut shared = self.cluster.caches_as(Role::Descendant);
-        if let Some(cache) =
-            shared.find(|cache| ours && cache.projection.id == projection.id && cache.selection.covers(key))
+    async fn cache<V: View>(&self, source: Source, key: &ObjectKey, workload: &Value) -> Result<Arc<Cache>> {
+        let projection = Projection::of::<V>();
+        let is_it = |cache: &&Arc<Cache>| cache.projection.id == projection.id && cache.selection.covers(key);
+        if let (Source::Label, Some(shared)) = (source, self.cluster.caches_as(Role::Descendant).find(is_it))
         {
-            return Ok(cache.clone());
+            return Ok(shared.clone());
         }
-        let labels = Selector::try_from(LabelSelector::deserialize(&workload["spec"]["selector"])?)?;
-        let selection =
-            Selection { namespace: key.namespace().map(str::to_owned), labels, ..Selection::default() };
-        let cache = hub.caches.open(kind, selection, projection);
+        let selection = Selection {
+            namespace: key.namespace().map(str::to_owned),
+            labels: selector_of(workload)?,
+            ..Selection::default()
+        };
+        let cache = self.cluster.hub.caches.open(&Kind::of::<V::Of>(), selection, projection);
         // The subscription keeps the watch open until the next pass.
         self.cluster.track(&cache, &Topic::All);
         cache.first_list().await.map_err(|problem| {
@@ -143,4 +236,20 @@ impl Context {
         })?;
         Ok(cache)
     }
+}
+
+/// The pods that the workload's own status counts.
+fn counted(workload: &Workload, json: &Value) -> usize {
+    let count = json["status"]["active"].as_u64().unwrap_or(workload.reported_pods().into());
+    usize::try_from(count).unwrap_or(usize::MAX)
+}
+
+fn selector_of(workload: &Value) -> Result<Selector> {
+    let selector = &workload["spec"]["selector"];
+    // A ReplicationController's is a plain map.
+    let selector = match workload["kind"] == "ReplicationController" {
+        true => LabelSelector { match_labels: Deserialize::deserialize(selector)?, match_expressions: None },
+        false => LabelSelector::deserialize(selector)?,
+    };
+    Ok(Selector::try_from(selector)?)
 }

@@ -2,17 +2,20 @@
 
 mod history;
 mod members;
+mod stored;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use seaworthy_readiness::{Policy, Verdict, Workload};
+use seaworthy_readiness::{Class as PodClass, Policy, Verdict, Workload};
 use serde::Deserialize;
+use serde_json::Value;
 
 pub(crate) use self::history::{Reading, Record};
-pub(crate) use self::members::sources;
-use crate::cache::Topic;
-use crate::cluster::encode;
+use self::members::Members;
+pub(crate) use self::members::{Labelling, sources};
+use crate::children::Recheck;
+use crate::controller::Memory;
 use crate::object::{Kind, Object, ObjectKey};
 use crate::stop::Class;
 use crate::{Context, Error, Result, Stop, text};
@@ -25,6 +28,7 @@ pub struct Gate {
     any_revision: bool,
     keep_capacity: bool,
     checked: bool,
+    latches: bool,
 }
 
 impl Gate {
@@ -32,8 +36,11 @@ impl Gate {
     ///
     /// Put a migration behind it. Once open it stays open for that template: a dip shows in the conditions
     /// after the policy's grace, but holds nothing back.
+    ///
+    /// With `OnDelete`, the policy's floor must be met by pods of that template, and with a partition one such pod
+    /// must be available. A workload that is scaled to zero has no pod to wait for.
     pub fn current(policy: Policy) -> Self {
-        Self { policy, any_revision: false, keep_capacity: false, checked: false }
+        Self { policy, any_revision: false, keep_capacity: false, checked: false, latches: true }
     }
 
     /// Opens when enough pods of **any** template are available, and then stays open through rollouts.
@@ -41,6 +48,15 @@ impl Gate {
     /// Put a webhook's registration behind it. The conditions still show a crash or a stuck rollout.
     pub fn serving(policy: Policy) -> Self {
         Self { any_revision: true, ..Self::current(policy) }
+    }
+
+    /// Opens only while the workload is Ready or Degraded, and closes again in every dip.
+    ///
+    /// Put a step behind it that takes a pod down. `Gate::serving(policy).unlatched()` suits the pod-by-pod restart of
+    /// a StatefulSet with `OnDelete`, since it counts the pods of any template.
+    pub fn unlatched(mut self) -> Self {
+        self.latches = false;
+        self
     }
 
     /// Keeps it closed, with the reason `CapacityRegressed`, when a rollout ends with fewer replicas available
@@ -94,7 +110,7 @@ impl Context {
     ///
     /// Give it what [`Context::apply`] returned, so that it knows the generation to wait for. Any kind will
     /// do: a Deployment, StatefulSet, DaemonSet or Job is judged by its pods, and another operator's
-    /// resource by its conditions. The verdict goes into the owner's conditions, open or not. Waiting is no
+    /// resource by its stored conditions, even if `K` lacks them. The verdict goes into the owner's conditions, open or not. Waiting is no
     /// error: the pass runs again when a pod changes, or when the verdict would change by itself.
     pub async fn gate<K: Object>(&mut self, workload: &K, gate: impl Into<Gate>) -> Result<Verdict> {
         self.check(workload, gate).await?.or_stop()
@@ -104,8 +120,8 @@ impl Context {
     ///
     /// Such a pass is not complete, and prunes nothing.
     pub async fn check<K: Object>(&mut self, workload: &K, gate: impl Into<Gate>) -> Result<Passage> {
-        let judged =
-            self.judge(&Kind::of::<K>(), ObjectKey::of(workload), encode(workload)?, gate.into()).await?;
+        let (key, stored) = self.stored_as_of(workload).await?;
+        let judged = self.judge(&Kind::of::<K>(), key, stored, gate.into()).await?;
         Ok(self.conclude(judged, None))
     }
 
@@ -121,7 +137,8 @@ impl Context {
         check: impl FnOnce(Verdict) -> F,
     ) -> Result<Verdict> {
         let gate = Gate { checked: true, ..gate.into() };
-        let judged = self.judge(&Kind::of::<K>(), ObjectKey::of(workload), encode(workload)?, gate).await?;
+        let (key, stored) = self.stored_as_of(workload).await?;
+        let judged = self.judge(&Kind::of::<K>(), key, stored, gate).await?;
         let mut veto = None;
         if judged.advance(None).1.open {
             veto = check(judged.verdict.clone()).await.err();
@@ -135,7 +152,9 @@ impl Context {
         let read = |record: &Record| {
             self.findings.gates.iter().any(|gate| record.is_for(&gate.workload, &gate.policy))
         };
-        self.memory.lock().gates.retain(read);
+        let Memory { gates, labelling, .. } = &mut *self.memory.lock();
+        gates.retain(read);
+        labelling.retain(|(uid, _)| gates.iter().any(|record| record.uid == *uid));
     }
 
     /// Looks at the remembered gates that this pass did not get to, so that `Available` never goes stale.
@@ -143,42 +162,45 @@ impl Context {
         let mut unread = self.memory.lock().gates.clone();
         unread.retain(|record| !self.findings.gates.iter().any(|gate| gate.workload == record.workload));
         for record in unread {
-            let serving = match self.cached_workload(&record.workload) {
-                Some((kind, key, json)) => {
+            let Some((kind, key)) = self.watched_workload(&record.workload) else { continue };
+            let serving = match self.stored(&kind, &key).await {
+                Ok(Some(json)) => {
                     let judged = self.judge(&kind, key, json, Policy::at_least(record.floor).into()).await;
                     judged.is_ok_and(|judged| judged.verdict.is_serving())
                 }
-                None => {
+                Ok(None) => {
                     self.memory.lock().gates.retain(|other| other.workload != record.workload);
                     false
                 }
+                Err(_) => false,
             };
             self.findings.unread_gates.push((record.workload, serving));
         }
     }
 
-    /// The workload that a record names.
-    fn cached_workload(&self, description: &str) -> Option<(Kind, ObjectKey, serde_json::Value)> {
+    /// The kind and key that a record names, if this controller has a watch for them.
+    fn watched_workload(&self, description: &str) -> Option<(Kind, ObjectKey)> {
         let (kind, key) = description.split_once(' ')?;
         let key = key.split_once('/').map_or_else(|| ObjectKey::from(key), ObjectKey::from);
-        self.cluster.caches().filter(|cache| cache.kind.api.kind == kind).find_map(|cache| {
-            let json =
-                self.cluster.read(cache, &Topic::Object(key.clone())).pop()?.to_json(&cache.projection)?;
-            Some((cache.kind.clone(), key.clone(), json))
-        })
+        let cache = self
+            .cluster
+            .caches()
+            .find(|cache| cache.kind.api.kind == kind && cache.selection.covers(&key))?;
+        Some((cache.kind.clone(), key))
     }
 
     async fn judge(
         &mut self,
         kind: &Kind,
         key: ObjectKey,
-        json: serde_json::Value,
+        json: Value,
         gate: Gate,
     ) -> Result<history::Judged> {
+        self.cluster.confirm_reads(Recheck::New).await;
         let name = kind.describe(&key);
         let workload = Workload::deserialize(&json)
             .map_err(|error| Error::Decode { object: name.clone(), problem: error.to_string() })?;
-        let (revisions, pods) = self.members(kind, &key, &workload, &json).await?;
+        let members = self.members(kind, &key, &workload, &json).await?;
 
         // Gates that can disagree about one workload must not share a history.
         let guards = [(gate.keep_capacity, ", keeping capacity"), (gate.checked, ", checked")];
@@ -194,13 +216,21 @@ impl Context {
         );
         let verdict = seaworthy_readiness::judge(
             &workload,
-            revisions.iter().map(|revision| &**revision),
-            pods.iter().map(|pod| &pod.0),
+            members.revisions.iter().map(|revision| &**revision),
+            members.pods.iter().map(|pod| &pod.0),
             &gate.policy,
             now,
             Some(record.wait_start(now)),
         );
-        Ok(history::Judged { deadline: workload.deadline(&gate.policy), gate, record, verdict, now })
+        let pending_update = pending_update(&workload, &json, &members, &verdict, now);
+        Ok(history::Judged {
+            deadline: workload.deadline(&gate.policy),
+            gate,
+            record,
+            verdict,
+            pending_update,
+            now,
+        })
     }
 
     fn conclude(&mut self, judged: history::Judged, veto: Option<&str>) -> Passage {
@@ -222,4 +252,27 @@ impl Context {
         self.findings.gates.push(reading);
         Passage { verdict: judged.verdict, open }
     }
+}
+
+/// Says so if too few pods of the present template are available. `OnDelete` and a partition hide that from a verdict.
+fn pending_update(
+    workload: &Workload,
+    json: &Value,
+    members: &Members,
+    verdict: &Verdict,
+    now: Timestamp,
+) -> Option<String> {
+    let strategy = &json["spec"]["updateStrategy"];
+    let needed = match strategy["rollingUpdate"]["partition"].as_i64() {
+        _ if !workload.owns_pods() || verdict.desired() == 0 => return None,
+        _ if strategy["type"] == "OnDelete" => verdict.floor(),
+        Some(1..) => 1,
+        _ => return None,
+    };
+    let revisions = members.revisions.iter().map(|revision| &**revision);
+    let pods = seaworthy_readiness::members(workload, revisions, members.pods.iter().map(|pod| &pod.0), now);
+    let updated = pods.iter().filter(|pod| pod.is_up_to_date() && pod.class() == PodClass::Available).count();
+    let is_short = u32::try_from(updated).is_ok_and(|updated| updated < needed);
+    is_short
+        .then(|| format!("The present template runs in {updated} of the {needed} pods that the gate needs."))
 }

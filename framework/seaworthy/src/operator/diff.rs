@@ -43,6 +43,7 @@ impl Operator {
                 namespace: flags.namespace.unwrap_or_else(|| config.default_namespace.clone()),
             }
         };
+        self.introduce_controllers();
         // The term never begins, and nothing sends the events.
         let (pods, term, metrics, stop) =
             (self.pods(), Term::default(), Metrics::new(), CancellationToken::new());

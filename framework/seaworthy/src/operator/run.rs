@@ -58,6 +58,7 @@ impl Operator {
         shard: &Shard,
         elects: bool,
     ) -> Result<Running, Error> {
+        self.introduce_controllers();
         let pods = self.pods();
         let Some(place) = self.processes.iter().position(|candidate| candidate.name == process) else {
             let known: Vec<&str> = self.processes[1..].iter().map(|process| process.name.as_str()).collect();
@@ -105,6 +106,11 @@ impl Operator {
         let server = listeners.serve(Probes { hub, parts: lives, daemons, lease });
         tokio::spawn(background.clone().run_until_cancelled_owned(futures::future::join(server, sender)));
         Ok(Running { address, election, parts, passes, stopping, _background: background.drop_guard() })
+    }
+
+    pub(super) fn introduce_controllers(&self) {
+        let parts = self.processes.iter().flat_map(|process| &process.parts);
+        crate::controller::introduce(parts.filter_map(|part| part.logic.as_ref()));
     }
 
     /// The pod of each process, by its name.

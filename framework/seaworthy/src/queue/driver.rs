@@ -44,6 +44,8 @@ pub(crate) struct Turn {
     pub(crate) tracker: Arc<Tracker>,
     /// The resource versions that this pass made.
     pub(crate) written: Vec<u64>,
+    /// Whether it comes during a backoff, after [`Next::BackoffAndWatch`].
+    pub(crate) is_early: bool,
     timeout: Duration,
     /// A thread that did not return in time. The object is not run again until it does.
     straggler: Option<JoinHandle<()>>,
@@ -74,7 +76,8 @@ pub(crate) async fn drive(
         let tracker = (trackers.lock().entry(key.clone()))
             .or_insert_with(|| Arc::new(Tracker::new(queue.clone(), key.clone())))
             .clone();
-        let turn = Turn::new(key, tracker, limits);
+        let is_early = queue.schedule.lock().is_early(&key, tokio::time::Instant::now());
+        let turn = Turn { is_early, ..Turn::new(key, tracker, limits) };
         passes.spawn(take(turn, permit, work.clone(), queue.clone(), trackers.clone()).in_current_span());
     }
     let _ = tokio::time::timeout(DRAIN, async { while passes.join_next().await.is_some() {} }).await;
@@ -92,7 +95,10 @@ async fn take(
     if let Some(straggler) = turn.straggler.take() {
         let _ = straggler.await;
     }
-    turn.tracker.sweep();
+    // An early turn reads less than the pass that will follow it.
+    if next != Next::Resume {
+        turn.tracker.sweep();
+    }
     if next == Next::Forget {
         trackers.lock().remove(&turn.key);
     }
@@ -107,7 +113,7 @@ impl Turn {
     }
 
     fn new(key: ObjectKey, tracker: Arc<Tracker>, limits: Limits) -> Self {
-        Self { key, tracker, written: Vec::new(), timeout: limits.timeout, straggler: None }
+        Self { key, tracker, written: Vec::new(), is_early: false, timeout: limits.timeout, straggler: None }
     }
 
     /// Runs an author's code, and turns its panic or its overrunning the time limit into a [`Stop`].

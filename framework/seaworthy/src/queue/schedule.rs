@@ -26,6 +26,10 @@ pub(crate) enum Next {
     /// Run on a change, and at the latest after this long.
     Rest(Option<Duration>),
     Backoff,
+    /// As `Backoff`, but a change meanwhile gives an early turn, in which to bring the status up to date.
+    BackoffAndWatch,
+    /// After an early turn: the backoff goes on.
+    Resume,
     /// The object is gone.
     Forget,
 }
@@ -34,9 +38,9 @@ impl Next {
     /// The `result` label that controller-runtime would give the pass.
     pub(crate) fn as_result(self) -> &'static str {
         match self {
-            Self::Rest(None) | Self::Forget => "success",
+            Self::Rest(None) | Self::Resume | Self::Forget => "success",
             Self::Rest(Some(_)) => "requeue_after",
-            Self::Backoff => "error",
+            Self::Backoff | Self::BackoffAndWatch => "error",
         }
     }
 }
@@ -60,7 +64,13 @@ enum Priority {
 
 struct Item {
     phase: Phase,
-    backoff: Option<Box<Backoff>>,
+    backoff: Option<Box<Retry>>,
+}
+
+struct Retry {
+    backoff: Backoff,
+    due: Instant,
+    is_watching: bool,
 }
 
 enum Phase {
@@ -106,7 +116,9 @@ impl Schedule {
             if cause == Cause::Generation {
                 item.backoff = None;
             }
-            if item.backoff.is_some() || matches!(item.phase, Phase::Ready(queued, _) if queued <= priority) {
+            if item.backoff.as_ref().is_some_and(|retry| !retry.is_watching)
+                || matches!(item.phase, Phase::Ready(queued, _) if queued <= priority)
+            {
                 return;
             }
         }
@@ -142,26 +154,44 @@ impl Schedule {
         Ok(key)
     }
 
+    /// Whether the turn of `key` comes before its backoff has ended.
+    pub(super) fn is_early(&self, key: &ObjectKey, now: Instant) -> bool {
+        let retry = self.items.get(key).and_then(|item| item.backoff.as_ref());
+        retry.is_some_and(|retry| retry.is_watching && now < retry.due)
+    }
+
     /// Ends a pass. `written` has the versions that it made itself, whose echo is no reason to run again.
     pub(super) fn finish(&mut self, key: &ObjectKey, next: Next, written: &[u64], now: Instant) {
         let Some(Item { phase: Phase::Running(causes), backoff }) = self.items.remove(key) else { return };
-        self.meters.finished(key, next == Next::Backoff);
+        self.meters.finished(key, matches!(next, Next::Backoff | Next::BackoffAndWatch));
         match next {
             Next::Forget => {}
             Next::Rest(Some(delay)) if delay < self.resync => self.rest(key, now + delay, Priority::Changed),
             Next::Rest(_) => self.rest(key, now + self.resync, Priority::Resync),
-            Next::Backoff => {
-                let mut backoff = backoff.unwrap_or_else(|| Box::new(Backoff::for_pass()));
-                self.rest(key, now + backoff.next(), Priority::Retry);
-                if let Some(item) = self.items.get_mut(key) {
-                    item.backoff = Some(backoff);
-                }
+            Next::Backoff | Next::BackoffAndWatch => {
+                let mut backoff = backoff.map_or_else(Backoff::for_pass, |retry| retry.backoff);
+                let due = now + backoff.next();
+                self.back_off(
+                    key,
+                    Box::new(Retry { backoff, due, is_watching: next == Next::BackoffAndWatch }),
+                );
             }
+            Next::Resume => match backoff {
+                Some(retry) => self.back_off(key, retry),
+                None => self.make_ready(key, Priority::Retry),
+            },
         }
         for cause in causes {
             if !matches!(cause, Cause::Change(version) if written.contains(&version)) {
                 self.wake(key, cause);
             }
+        }
+    }
+
+    fn back_off(&mut self, key: &ObjectKey, retry: Box<Retry>) {
+        self.rest(key, retry.due, Priority::Retry);
+        if let Some(item) = self.items.get_mut(key) {
+            item.backoff = Some(retry);
         }
     }
 
@@ -234,6 +264,18 @@ mod tests {
         assert!(schedule.start(now).is_err());
         schedule.wake(&key, Cause::Generation);
         assert_eq!(schedule.start(now), Ok(key));
+    }
+
+    #[test]
+    fn an_early_turn_neither_ends_nor_lengthens_a_backoff() {
+        let (mut schedule, key, now) = running();
+        schedule.finish(&key, Next::BackoffAndWatch, &[], now);
+        let due = schedule.start(now).unwrap_err().unwrap();
+        schedule.wake(&key, Cause::Change(7));
+        assert_eq!((schedule.start(now), schedule.is_early(&key, now)), (Ok(key.clone()), true));
+        schedule.finish(&key, Next::Resume, &[], now);
+        assert_eq!(schedule.start(now), Err(Some(due)));
+        assert_eq!((schedule.start(due), schedule.is_early(&key, due)), (Ok(key), false));
     }
 
     #[test]

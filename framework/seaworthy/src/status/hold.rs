@@ -1,6 +1,7 @@
 //! Holds back a status that only says how a wait at a gate is coming along.
 //!
-//! A healthy workload passes through several reasons on its way up. Writing each would double the writes.
+//! A healthy workload passes through several reasons on its way up, and writing each would double the writes. They are
+//! told in general words, which can stand for long. A message that names pods or counts them is held only briefly.
 
 use std::time::Duration;
 
@@ -11,14 +12,12 @@ use super::Stored;
 use super::compose::STATE_CONDITIONS;
 use crate::text;
 
-/// How long a reason that points at a problem must last.
+/// How long a reason that points at a problem must last, and how long a particular message may be out of date.
 const NOTABLE: Duration = Duration::from_secs(2);
 /// How long a workload that was whole must be short. A replacement often finds no node for a moment.
 const SHORTFALL: Duration = Duration::from_secs(5);
 /// How long the first replicas must serve while the others are still starting.
 const SERVING: Duration = Duration::from_secs(10);
-/// How long a reason that every start passes through must last. A busy control plane is the usual cause.
-const ROUTINE: Duration = LONGEST;
 /// However the reasons flap, status is at most this old.
 const LONGEST: Duration = Duration::from_secs(120);
 
@@ -28,6 +27,8 @@ pub(crate) struct Pending {
     /// Whether the stored status shows a wait at a gate.
     at_gate: bool,
     held: Option<Held>,
+    /// Since when a workload that was whole has lacked a node.
+    short_since: Option<Instant>,
     /// Digests of the last status that was sent and of what the server made of it. A schema that is not
     /// ours can drop fields, and then the two never agree.
     sent: Option<(String, String)>,
@@ -43,23 +44,18 @@ struct Held {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
     NotAtGate,
+    /// For a reason that every start passes through.
     Routine,
+    /// The same, but the workload's controller is behind.
+    Unobserved,
     Notable,
-    /// Not waiting, but a replica has no node.
-    Shortfall,
+    /// Not waiting, but a workload that was fine is short.
+    Dip,
 }
 
 impl Wait {
     fn is_at_gate(self) -> bool {
-        matches!(self, Self::Routine | Self::Notable)
-    }
-
-    fn patience(self) -> Duration {
-        match self {
-            Self::Routine => ROUTINE,
-            Self::Shortfall => SHORTFALL,
-            Self::Notable | Self::NotAtGate => NOTABLE,
-        }
+        matches!(self, Self::Routine | Self::Unobserved | Self::Notable)
     }
 }
 
@@ -71,6 +67,12 @@ pub(super) enum Decision {
 }
 
 impl Pending {
+    /// For how much longer a resource that was whole is not called Degraded, if it `is_short` now.
+    pub(super) fn tolerate_shortfall(&mut self, is_short: bool, now: Instant) -> Option<Duration> {
+        self.short_since = is_short.then(|| self.short_since.unwrap_or(now));
+        (self.short_since? + SHORTFALL).checked_duration_since(now).filter(|rest| !rest.is_zero())
+    }
+
     pub(super) fn decide(&mut self, stored: &Stored, next: &Stored, wait: Wait, now: Instant) -> Decision {
         if stored == next || self.sent.as_ref().is_some_and(|sent| *sent == (digest(next), digest(stored))) {
             (self.at_gate, self.held) = (wait.is_at_gate(), None);
@@ -79,8 +81,10 @@ impl Pending {
         let stopped_serving = stored.is("Available") && !next.is("Available");
         let goes_on = match wait {
             Wait::NotAtGate => false,
-            Wait::Shortfall => stored.is("Ready") && !stored.is("Degraded"),
-            Wait::Routine | Wait::Notable => self.at_gate && stored.is("Stalled") == next.is("Stalled"),
+            Wait::Dip => stored.is("Available") == next.is("Available"),
+            Wait::Routine | Wait::Unobserved | Wait::Notable => {
+                self.at_gate && stored.is("Stalled") == next.is("Stalled")
+            }
         };
         if !goes_on || stopped_serving || essence(stored) != essence(next) {
             return Decision::Write;
@@ -95,12 +99,12 @@ impl Pending {
             held.reason = (reason.to_owned(), now);
         }
         // Under load a workload's status trails its pods by many seconds, and Ready comes with that status.
-        let starts_serving =
-            next.is("Available") && !stored.is("Available") && reason != Reason::NotObserved.as_str();
+        let starts_serving = next.is("Available") && !stored.is("Available") && wait != Wait::Unobserved;
         held.serving = starts_serving.then(|| held.serving.unwrap_or(now));
+        let is_general = stored.reason("Ready") == Some(Reason::InProgress.as_str());
         let due = [
-            Some(held.first + LONGEST),
-            Some(held.reason.1 + wait.patience()),
+            Some(held.first + if is_general { LONGEST } else { NOTABLE }),
+            (wait == Wait::Notable).then_some(held.reason.1 + NOTABLE),
             held.serving.map(|since| since + SERVING),
         ];
         match due.into_iter().flatten().min().filter(|due| *due > now) {
@@ -111,7 +115,7 @@ impl Pending {
 
     pub(super) fn written(&mut self, sent: &Stored, stored: &Stored, wait: Wait) {
         let sent = (sent != stored).then(|| (digest(sent), digest(stored)));
-        *self = Self { at_gate: wait.is_at_gate(), held: None, sent };
+        *self = Self { at_gate: wait.is_at_gate(), held: None, short_since: self.short_since, sent };
     }
 }
 
@@ -148,7 +152,7 @@ mod tests {
     }
 
     fn waiting(available: &str) -> (Pending, Stored, Instant) {
-        let (mut pending, stored) = (Pending::default(), status(1, "NotObserved", available));
+        let (mut pending, stored) = (Pending::default(), status(1, "InProgress", available));
         pending.written(&stored, &stored, Wait::Routine);
         (pending, stored, Instant::now())
     }
@@ -158,7 +162,7 @@ mod tests {
         let (mut pending, stored, now) = waiting("False");
         assert_eq!(
             pending.decide(&stored, &status(1, "Starting", "False"), Wait::Routine, now),
-            Decision::Hold(ROUTINE)
+            Decision::Hold(LONGEST)
         );
         let failing = status(1, "PodFailing", "False");
         assert_eq!(pending.decide(&stored, &failing, Wait::Notable, now + SERVING), Decision::Hold(NOTABLE));
@@ -188,8 +192,8 @@ mod tests {
     #[test]
     fn first_replicas_are_reported_early_unless_only_their_controller_is_behind() {
         let (mut pending, stored, now) = waiting("False");
-        let (behind, starting) = (status(1, "NotObserved", "True"), status(1, "PodsNotReady", "True"));
-        assert_eq!(pending.decide(&stored, &behind, Wait::Routine, now), Decision::Hold(ROUTINE));
+        let (behind, starting) = (status(1, "InProgress", "True"), status(1, "InProgress", "True"));
+        assert_eq!(pending.decide(&stored, &behind, Wait::Unobserved, now), Decision::Hold(LONGEST));
         let later = now + SERVING;
         assert_eq!(pending.decide(&stored, &starting, Wait::Routine, later), Decision::Hold(SERVING));
         assert_eq!(pending.decide(&stored, &starting, Wait::Routine, later + SERVING), Decision::Write);
@@ -197,20 +201,19 @@ mod tests {
 
     #[test]
     fn a_whole_workload_is_degraded_only_if_its_shortfall_lasts() {
-        let with = |degraded: &str| {
-            Stored(
-                json!({"conditions": [{"type": "Ready", "status": "True"}, {"type": "Degraded", "status": degraded}]}),
-            )
-        };
         let (mut pending, now) = (Pending::default(), Instant::now());
-        assert_eq!(
-            pending.decide(&with("False"), &with("True"), Wait::Shortfall, now),
-            Decision::Hold(SHORTFALL)
-        );
-        assert_eq!(
-            pending.decide(&with("False"), &with("True"), Wait::Shortfall, now + SHORTFALL),
-            Decision::Write
-        );
+        assert_eq!(pending.tolerate_shortfall(true, now), Some(SHORTFALL));
+        assert_eq!(pending.tolerate_shortfall(true, now + SHORTFALL), None);
+        assert_eq!(pending.tolerate_shortfall(false, now + SHORTFALL), None);
+        assert_eq!(pending.tolerate_shortfall(true, now + SHORTFALL), Some(SHORTFALL));
+    }
+
+    #[test]
+    fn a_particular_message_does_not_stand_for_long_once_it_is_untrue() {
+        let (mut pending, _, now) = waiting("False");
+        let (failing, general) = (status(1, "PodFailing", "False"), status(1, "InProgress", "False"));
+        assert_eq!(pending.decide(&failing, &general, Wait::Routine, now), Decision::Hold(NOTABLE));
+        assert_eq!(pending.decide(&failing, &general, Wait::Routine, now + NOTABLE), Decision::Write);
     }
 
     #[test]

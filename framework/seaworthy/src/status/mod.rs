@@ -4,10 +4,12 @@ mod compose;
 mod hold;
 mod report;
 mod schema;
+mod share;
 mod stored;
 
 pub(crate) use self::hold::Pending;
 pub(crate) use self::schema::with_status;
+pub(crate) use self::share::Share;
 pub(crate) use self::stored::Stored;
 use crate::text;
 

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::compose::{Outcome, compose};
 use super::hold::{Decision, Wait};
-use super::{Condition, State, Stored, Summary};
+use super::{Condition, Share, State, Stored, Summary};
+use crate::cache::Entry;
+use crate::controller::SIBLING_POLL;
 use crate::gate::Record;
 use crate::stop::{Class, REFUSED};
 use crate::{Context, Error, Result, Stop};
@@ -18,6 +20,10 @@ use crate::{Context, Error, Result, Stop};
 const FAILURE_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_ATTEMPTS: usize = 3;
+
+/// The reasons of Available that come from gates.
+const SERVING: &str = "Serving";
+const NOT_SERVING: &str = "NotServing";
 
 impl Context {
     pub(crate) async fn report(&mut self, controller: &str, stop: Option<&Stop>, has_status: bool) -> Result {
@@ -47,6 +53,32 @@ impl Context {
         };
         let late = |_| Err(Stop::retry("TimedOut", "the API server did not answer"));
         tokio::time::timeout(WRITE_TIMEOUT, write).await.unwrap_or_else(late)
+    }
+
+    /// Brings Available up to date between two passes of a backoff. A failure is left for the next pass to meet.
+    pub(crate) async fn report_availability(&mut self) {
+        let write = async {
+            self.survey_unread_gates().await;
+            let latest = self.owner.latest()?;
+            let (stored, generation) = (Stored::of(&latest), self.owner.entry.generation);
+            // Any other reason is the author's own.
+            let is_from_gates = matches!(stored.reason("Available"), Some(SERVING | NOT_SERVING));
+            let is_current = is_from_gates && stored.observed_generation() == Some(generation);
+            let mut available = self.availability_of_gates().filter(|_| is_current)?;
+            let mut gates = stored.gates();
+            let earlier = self.memory.lock().share.clone();
+            if let Some(earlier) = earlier {
+                let combined = self.with_siblings(Share { available, ..*earlier })?;
+                available = combined.available;
+                gates = combined.gates;
+            }
+            let findings = &self.findings;
+            let outcome =
+                Outcome { generation, summary: None, available, retrying: true, gates: &gates, findings };
+            let next = compose(&stored, &outcome, Timestamp::now());
+            self.store_status(&latest, &stored, &next, Wait::NotAtGate).await.ok()
+        };
+        let _ = tokio::time::timeout(WRITE_TIMEOUT, write).await;
     }
 
     /// What the way in which the pass ended says of the resource.
@@ -91,40 +123,99 @@ impl Context {
 
     async fn write(&mut self, stop: Option<&Stop>, own: Option<&Summary>, now: Timestamp) -> Result {
         let Some(latest) = self.owner.latest() else { return Ok(()) };
-        let (stored, generation) = (Stored::of(&latest), self.owner.entry.generation);
-        // A dip is ridden out only from a standing Ready. After a new spec, those who wait need the truth.
-        let riding = self.findings.gates.iter().any(|gate| gate.dipping)
-            && self.worst(own, false).state <= State::Degraded
-            && stored.is("Ready")
-            && stored.observed_generation() == Some(generation);
-        let summary = self.worst(own, true);
-        let mut gates: Vec<Record> = self.memory.lock().gates.clone();
-        if riding {
-            gates.iter_mut().for_each(Record::hide_dip);
-        }
+        let stored = Stored::of(&latest);
+        let share = self.share(&stored, stop, own);
+        // A sibling that is yet to have its pass will write for both.
+        let Some(share) = self.with_siblings(share) else {
+            self.findings.requeue_after(SIBLING_POLL);
+            return Ok(());
+        };
         let outcome = Outcome {
-            generation,
-            summary: (!riding).then_some(&summary),
-            available: self.availability(&summary),
-            retrying: stop.is_some_and(|stop| stop.class == Class::Retry),
-            gates: &gates,
+            generation: share.generation,
+            summary: Some(&share.summary),
+            available: share.available,
+            retrying: share.retrying,
+            gates: &share.gates,
             findings: &self.findings,
         };
         let next = compose(&stored, &outcome, now);
+        if self.store_status(&latest, &stored, &next, share.wait).await? {
+            self.announce(&stored, &share.summary, stop);
+        }
+        Ok(())
+    }
 
-        let deciding = self.findings.gates.iter().find(|gate| !riding && gate.summary == summary);
-        let wait = deciding.map_or(Wait::NotAtGate, |gate| match summary.state {
-            State::Progressing if gate.routine => Wait::Routine,
-            State::Progressing | State::Stalled => Wait::Notable,
-            State::Degraded => Wait::Shortfall,
-            State::Ready | State::Suspended => Wait::NotAtGate,
-        });
-        let decision = self.memory.lock().pending.decide(&stored, &next, wait, Instant::now());
+    /// What this pass has to say.
+    fn share(&mut self, stored: &Stored, stop: Option<&Stop>, own: Option<&Summary>) -> Share {
+        let generation = self.owner.entry.generation;
+        let mut summary = self.worst(own, true);
+        let mut gates: Vec<Record> = self.memory.lock().gates.clone();
+        let deciding = self.findings.gates.iter().find(|gate| gate.summary == summary);
+
+        // A dip is ridden out only from a standing Ready. After a new spec, those who wait need the truth.
+        let is_standing = stored.is("Ready") && stored.observed_generation() == Some(generation);
+        let is_dip = self.findings.gates.iter().any(|gate| gate.dipping)
+            && self.worst(own, false).state <= State::Degraded;
+        let is_newly_short = deciding.is_some() && summary.state == State::Degraded && !stored.is("Degraded");
+        let tolerated =
+            self.memory.lock().pending.tolerate_shortfall(is_standing && is_newly_short, Instant::now());
+
+        let mut wait = match deciding.map(|_| summary.state) {
+            Some(State::Progressing | State::Stalled) => Wait::Notable,
+            _ => Wait::NotAtGate,
+        };
+        let mut available = self.availability_of_gates();
+        if (is_standing && is_dip) || tolerated.is_some() {
+            // The state stands, and the message tells of the dip.
+            let state = if stored.is("Degraded") { State::Degraded } else { State::Ready };
+            summary = Summary::new(state, stored.reason("Ready").unwrap_or_default(), &summary.message);
+            gates.iter_mut().for_each(Record::hide_dip);
+            wait = Wait::Dip;
+        } else if let Some((gate, routine)) = deciding.and_then(|gate| Some((gate, gate.routine.as_ref()?))) {
+            summary = routine.clone();
+            wait = if gate.is_unobserved { Wait::Unobserved } else { Wait::Routine };
+            // Available may be held back, so it too says only what stays true.
+            if let Some(available) = available.as_mut().filter(|available| available.reason == NOT_SERVING) {
+                available.message.clone_from(&summary.message);
+            }
+        }
+        if let Some(rest) = tolerated {
+            self.findings.requeue_after(rest);
+        }
+        Share {
+            generation,
+            available: available.unwrap_or_else(|| {
+                Condition::new(Some(summary.state <= State::Degraded), &summary.reason, "")
+            }),
+            retrying: stop.is_some_and(|stop| stop.class == Class::Retry),
+            summary,
+            wait,
+            gates,
+        }
+    }
+
+    fn with_siblings(&self, share: Share) -> Option<Share> {
+        if !self.has_siblings() {
+            return Some(share);
+        }
+        self.memory.lock().share = Some(Box::new(share.clone()));
+        Some(share.combine(&self.owner.controller.name, self.shares_of_siblings()?))
+    }
+
+    /// Writes `next` if it is worth a write by now, and returns whether it was.
+    async fn store_status(
+        &mut self,
+        latest: &Entry,
+        stored: &Stored,
+        next: &Stored,
+        wait: Wait,
+    ) -> Result<bool> {
+        let decision = self.memory.lock().pending.decide(stored, next, wait, Instant::now());
         match decision {
-            Decision::Unchanged => return Ok(()),
+            Decision::Unchanged => return Ok(false),
             Decision::Hold(delay) => {
                 self.findings.requeue_after(delay);
-                return Ok(());
+                return Ok(false);
             }
             Decision::Write => {}
         }
@@ -135,17 +226,14 @@ impl Context {
         ]);
         let patch = Patch::Json(serde_json::from_value(operations)?);
         let raw = match self.cluster.hub.patch_status(self.owner.kind(), &latest.key, &patch).await {
-            Err(error) if error.is_not_found() => return self.unless_gone(error).await,
+            Err(error) if error.is_not_found() => return self.unless_gone(error).await.map(|()| false),
             other => other?,
         };
         self.findings.written.push(raw.version());
         let result =
             raw.status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
-        self.memory.lock().pending.written(&next, &Stored(result), wait);
-        if !riding {
-            self.announce(&stored, &summary, stop);
-        }
-        Ok(())
+        self.memory.lock().pending.written(next, &Stored(result), wait);
+        Ok(true)
     }
 
     /// A 404 also comes from a definition that has no status subresource.
@@ -154,16 +242,15 @@ impl Context {
         if self.owner.latest().is_none() { Ok(()) } else { Err(error.into()) }
     }
 
-    fn availability(&self, summary: &Summary) -> Condition {
+    fn availability_of_gates(&self) -> Option<Condition> {
         let read = self.findings.gates.iter().map(|gate| (&gate.workload, gate.serving));
         let unread = self.findings.unread_gates.iter().map(|(workload, serving)| (workload, *serving));
-        match read.chain(unread).min_by_key(|(_, serving)| *serving) {
-            Some((_, true)) => Condition::new(Some(true), "Serving", ""),
-            Some((workload, false)) => {
-                Condition::new(Some(false), "NotServing", &format!("too little of {workload} is available"))
+        Some(match read.chain(unread).min_by_key(|(_, serving)| *serving)? {
+            (_, true) => Condition::new(Some(true), SERVING, ""),
+            (workload, false) => {
+                Condition::new(Some(false), NOT_SERVING, &format!("too little of {workload} is available"))
             }
-            None => Condition::new(Some(summary.state <= State::Degraded), &summary.reason, ""),
-        }
+        })
     }
 
     fn announce(&self, stored: &Stored, summary: &Summary, stop: Option<&Stop>) {

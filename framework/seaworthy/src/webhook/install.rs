@@ -14,6 +14,7 @@ use kube::api::{ObjectMeta, Patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::children::APPLIED;
 use crate::webhook::Webhook;
 use crate::webhook::certificate::Rotation;
 
@@ -194,7 +195,9 @@ impl Webhook {
     /// Makes way for another Secret. Pruning would wait for the gate, which may be waiting for that Secret.
     async fn discard_issued(&self, cx: &mut Context) -> Result {
         let key = (cx.operator_namespace(), self.secret.as_str());
-        if let Some(uid) = cx.get::<Secret>(key)?.and_then(|issued| issued.metadata.uid.clone()) {
+        // One that an earlier operator made is shown too, and may be the very one that is to serve.
+        let issued = cx.get::<Secret>(key)?.filter(|secret| secret.annotations().contains_key(APPLIED));
+        if let Some(uid) = issued.and_then(|issued| issued.uid()) {
             cx.delete::<Secret>(key, &uid).await?;
         }
         Ok(())

@@ -167,7 +167,7 @@ fn a_stateful_set_needs_a_majority() {
             set["spec"]["podManagementPolicy"] = json!("Parallel");
             // The node has room for two.
             set["spec"]["template"]["spec"]["containers"][0]["resources"] =
-                json!({"requests": {"cpu": "1500m"}});
+                json!({"limits": {"example.com/slot": "1"}});
             [Step::Apply(set), config_map("after", "1")]
         };
         rig.start().await?;
@@ -180,7 +180,9 @@ fn a_stateful_set_needs_a_majority() {
         rig.put("a", members(2)).await?;
         rig.expect("a", "Ready", true, "Ready").await;
         rig.put("a", members(3)).await?;
-        assert!(rig.expect("a", "Ready", true, "Unschedulable").await.contains("Insufficient cpu"));
+        assert!(
+            rig.expect("a", "Ready", true, "Unschedulable").await.contains("Insufficient example.com/slot")
+        );
         Ok(())
     });
 }

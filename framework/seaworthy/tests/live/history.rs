@@ -1,6 +1,7 @@
 //! The guards that remember: the latch, the start of a wait, lost capacity and a veto. All survive a restart.
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use seaworthy_testkit::{Fault, Target};
 use serde_json::json;
 
@@ -49,14 +50,15 @@ fn an_open_gate_stays_open_for_its_template_and_the_conditions_tell_the_truth() 
 fn a_dip_within_the_grace_drops_available_at_once_and_keeps_ready() {
     run("dip", async |rig| {
         rig.start().await?;
-        rig.put("a", steps("dip:1", 1, &Wait { grace: Some(3600), ..Wait::default() })).await?;
+        let wait = Wait { all: true, grace: Some(3600), ..Wait::default() };
+        rig.put("a", steps("dip:1", 2, &wait)).await?;
         rig.expect("a", "Ready", true, "Ready").await;
-        rig.inject(Target::image("dip:1"), Fault::Unready);
+        rig.inject(Target::pod(rig.name, rig.pods(2).await[0].name_any()), Fault::Unready);
         rig.expect("a", "Available", false, "NotServing").await;
         assert_eq!(rig.true_conditions("a").await, ["Ready"]);
 
         // Whoever changes the spec is waiting for the result, so this is no dip.
-        rig.put("a", steps("dip:1", 2, &Wait { grace: Some(3600), ..Wait::default() })).await?;
+        rig.put("a", steps("dip:1", 3, &wait)).await?;
         Ok(rig.wait_for_condition(&rig.api, "a", "Ready", "False").await.map(drop)?)
     });
 }

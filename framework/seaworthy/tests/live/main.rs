@@ -2,6 +2,8 @@
 
 mod caches;
 mod children;
+mod controllers;
+mod data;
 mod deletion;
 mod events;
 mod failures;
@@ -12,10 +14,14 @@ mod kinds;
 mod metrics;
 mod options;
 mod overload;
+mod ownership;
 mod parts;
 mod placement;
 mod registration;
 mod restored_etcd;
 mod rig;
 mod strict;
+mod takeover;
+mod unseen;
+mod verdicts;
 mod watches;

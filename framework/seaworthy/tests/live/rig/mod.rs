@@ -1,5 +1,6 @@
 //! Gives each test a namespace and an operator of its own, on a cluster that the tests share.
 
+mod existing;
 mod logs;
 mod proxy;
 mod script;
@@ -17,7 +18,9 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub(crate) use self::proxy::{Link, Proxy};
-pub(crate) use self::script::{Gadget, Script, Scripts, Step, Wait, config_map, deployment};
+pub(crate) use self::script::{
+    Gadget, How, Password, Script, Scripts, Step, Wait, config_map, deployment, stateful_set,
+};
 
 /// How long a test watches to show that nothing happens.
 pub(crate) const QUIET: Duration = Duration::from_secs(2);
@@ -57,7 +60,13 @@ impl Shared {
         let runtime = Runtime::new().unwrap();
         let cluster = runtime.block_on(Cluster::builder().nodes(0).start()).unwrap();
         // The pods of the tests that have ended stay.
-        runtime.block_on(cluster.add_node(NodeSpec::new("node-1").resource("pods", "2000"))).unwrap();
+        runtime
+            .block_on(
+                cluster.add_node(
+                    NodeSpec::new("node-1").resource("pods", "2000").resource("example.com/slot", "2"),
+                ),
+            )
+            .unwrap();
         Self { cluster, runtime }
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use parking_lot::Mutex;
 use seaworthy::prelude::*;
-use seaworthy::{Access, Placement};
+use seaworthy::{Access, Object, Placement};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
 
@@ -48,6 +49,12 @@ pub(crate) enum Step {
     /// Each applies a ConfigMap, with an option.
     Adopt(Value),
     Replace(Value),
+    /// Applies a typed child with these options.
+    With(Value, How),
+    /// Reads the Secret `password`, makes one up if there is none, and applies it.
+    Password(Password),
+    /// Gates on a Script that is not a child.
+    AwaitScript(String),
     /// Applies an object of any kind.
     Dynamic(Value),
     /// The same, if its kind is installed.
@@ -94,8 +101,92 @@ pub(crate) struct Wait {
     /// Vetoes while the flag `veto` is set.
     pub(crate) with_check: bool,
     pub(crate) budget: bool,
+    pub(crate) all: bool,
+    pub(crate) unlatched: bool,
     pub(crate) grace: Option<u64>,
     pub(crate) deadline: Option<u64>,
+}
+
+impl Wait {
+    fn gate(&self) -> Gate {
+        let mut policy = if self.all { Policy::all() } else { Policy::at_least(1) };
+        if let Some(seconds) = self.grace {
+            policy = policy.grace(Duration::from_secs(seconds));
+        }
+        if let Some(seconds) = self.deadline {
+            policy = policy.deadline(Duration::from_secs(seconds));
+        }
+        let gate = if self.serving { Gate::serving(policy) } else { Gate::current(policy) };
+        let gate = if self.unlatched { gate.unlatched() } else { gate };
+        if self.keep_capacity { gate.keeping_capacity() } else { gate }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct How {
+    pub(crate) adopt: bool,
+    pub(crate) replace: bool,
+    pub(crate) roll: bool,
+    pub(crate) deletable: bool,
+    pub(crate) gate: Option<Wait>,
+}
+
+impl How {
+    async fn apply<K: Object>(&self, child: Value, cx: &mut Context) -> Result {
+        let mut apply = cx.apply::<K>(from_value(child)?);
+        if self.adopt {
+            apply = apply.adopting();
+        }
+        if self.replace {
+            apply = apply.replacing();
+        }
+        if self.roll {
+            apply = apply.rolling_on_config();
+        }
+        if self.deletable {
+            apply = apply.deletable();
+        }
+        let stored = apply.await?;
+        if let Some(wait) = &self.gate {
+            cx.gate(&stored, wait.gate()).await?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Password {
+    pub(crate) adopt: bool,
+    /// Keeps one that exists, in place of applying it again.
+    pub(crate) keep: bool,
+    /// Reads it from a list.
+    pub(crate) list: bool,
+    /// First applies the ConfigMap `copy`, which holds it too.
+    pub(crate) copy: bool,
+}
+
+impl Password {
+    async fn apply(&self, namespace: &str, fresh: String, cx: &mut Context) -> Result {
+        let stored = match self.list {
+            true => cx.list_in::<Secret>(namespace)?.into_iter().find(|it| it.name_any() == "password"),
+            false => cx.get::<Secret>((namespace, "password"))?,
+        };
+        let data = stored.map(|secret| secret.data.as_ref().unwrap()["value"].clone());
+        if self.copy {
+            let value = data.clone().map_or(fresh.clone(), |data| String::from_utf8(data.0).unwrap());
+            let copy = json!({"metadata": {"name": "copy"}, "data": {"value": value}});
+            cx.apply::<ConfigMap>(from_value(copy)?).await?;
+        }
+        let secret = match data {
+            Some(_) if self.keep => {
+                cx.keep::<Secret>("password");
+                return Ok(());
+            }
+            Some(data) => json!({"metadata": {"name": "password"}, "data": {"value": data}}),
+            None => json!({"metadata": {"name": "password"}, "stringData": {"value": fresh}}),
+        };
+        How { adopt: self.adopt, ..How::default() }.apply::<Secret>(secret, cx).await
+    }
 }
 
 #[derive(Clone, Default)]
@@ -141,6 +232,25 @@ impl Scripts {
             },
             Step::Adopt(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).adopting().await?),
             Step::Replace(map) => drop(cx.apply::<ConfigMap>(from_value(map)?).replacing().await?),
+            Step::With(child, how) => match child["kind"].as_str().unwrap() {
+                "ConfigMap" => how.apply::<ConfigMap>(child, cx).await?,
+                "Secret" => how.apply::<Secret>(child, cx).await?,
+                "Service" => how.apply::<Service>(child, cx).await?,
+                "PersistentVolumeClaim" => how.apply::<PersistentVolumeClaim>(child, cx).await?,
+                "Deployment" => how.apply::<Deployment>(child, cx).await?,
+                "StatefulSet" => how.apply::<StatefulSet>(child, cx).await?,
+                "Job" => how.apply::<Job>(child, cx).await?,
+                "Script" => how.apply::<Script>(child, cx).await?,
+                other => panic!("no step applies a {other}"),
+            },
+            Step::Password(password) => {
+                let fresh = format!("made-up-{}", self.passes.lock().len());
+                password.apply(namespace, fresh, cx).await?;
+            }
+            Step::AwaitScript(name) => match cx.get::<Script>((namespace, &name))? {
+                Some(script) => drop(cx.gate(&*script, Policy::all()).await?),
+                None => return Err(Stop::waiting("NotFound", name)),
+            },
             Step::Dynamic(child) => drop(cx.apply_dynamic(from_value(child)?).await?),
             Step::Optional(child) => {
                 if cx
@@ -204,15 +314,7 @@ impl Scripts {
     async fn run(&self, deployment: Deployment, wait: &Wait, cx: &mut Context) -> Result {
         let placement = if wait.one_per_node { Placement::required() } else { Placement::preferred() };
         let deployment = cx.apply(placement.apply_to(deployment)).await?;
-        let mut policy = Policy::at_least(1);
-        if let Some(seconds) = wait.grace {
-            policy = policy.grace(Duration::from_secs(seconds));
-        }
-        if let Some(seconds) = wait.deadline {
-            policy = policy.deadline(Duration::from_secs(seconds));
-        }
-        let gate = if wait.serving { Gate::serving(policy) } else { Gate::current(policy) };
-        let gate = if wait.keep_capacity { gate.keeping_capacity() } else { gate };
+        let gate = wait.gate();
         let verdict = if wait.only_check {
             cx.check(&deployment, gate).await?.verdict().clone()
         } else if wait.with_check {
@@ -267,4 +369,12 @@ pub(crate) fn deployment(image: &str, replicas: u32) -> Value {
             "spec": {"terminationGracePeriodSeconds": 1, "containers": [{"name": "web", "image": image}]},
         },
     }})
+}
+
+/// A StatefulSet called `web`, whose pods start together.
+pub(crate) fn stateful_set(image: &str, replicas: u32) -> Value {
+    let mut set = deployment(image, replicas);
+    set["kind"] = json!("StatefulSet");
+    set["spec"]["podManagementPolicy"] = json!("Parallel");
+    set
 }

@@ -1,0 +1,108 @@
+//! Rolls a workload's pods when the ConfigMaps and Secrets that they name change, and at no other time.
+//!
+//! The workload records the digest of that configuration. Its pod template, whose every change restarts the pods,
+//! gets a new annotation only when the digest differs from the record.
+
+use serde_json::{Value, json};
+
+use super::desired::Draft;
+use super::marks::CONFIG_DIGEST;
+use crate::cache::{Entry, Topic};
+use crate::object::Kind;
+use crate::{Context, text};
+
+/// On a pod template: the digest of its configuration when that last changed.
+const CONFIG: &str = "seaworthy.dev/config";
+const DATA: [&str; 2] = ["data", "binaryData"];
+
+impl Context {
+    /// Records the configuration on `draft`. `live` is the stored workload, or null.
+    pub(super) fn roll_on_config(&self, draft: &mut Draft, live: &Value) {
+        if !draft.object["spec"]["template"].is_object() {
+            return;
+        }
+        let pod = &draft.object["spec"]["template"]["spec"];
+        let mut named: Vec<_> = self
+            .findings
+            .wanted
+            .iter()
+            .filter(|(kind, key)| is_config(kind) && key.namespace() == draft.key.namespace())
+            .filter(|(_, key)| mentions(pod, key.name()))
+            .collect();
+        named.sort_by_key(|(kind, key)| (&kind.api.kind, key));
+        let contents: Vec<Value> = named
+            .iter()
+            .filter_map(|id| {
+                let applied = self.findings.configs.get(id).cloned();
+                let entry = applied.or_else(|| {
+                    let mut caches = self.child_caches().filter(|cache| cache.kind == id.0);
+                    caches.find_map(|cache| self.cluster.read(cache, &Topic::Object(id.1.clone())).pop())
+                })?;
+                Some(json!([id.0.api.kind, id.1.name(), our_data(&entry)]))
+            })
+            .collect();
+
+        // The salt keeps a short Secret from being looked up by its digest. It outlasts the owner whose UID it was.
+        let record =
+            live["metadata"]["annotations"][CONFIG_DIGEST].as_str().and_then(|text| text.split_once('/'));
+        let salt = record.map_or(self.owner.uid(), |(salt, _)| salt);
+        let mut salted = json!([salt, contents]);
+        salted.sort_all_objects();
+        let digest = text::digest(salted.to_string());
+        let has_changed = match record {
+            Some((_, recorded)) => recorded != digest,
+            None if live.is_null() => true,
+            None => {
+                let memory = self.memory.lock();
+                named.iter().any(|(_, key)| memory.children.changed_configs.contains(key.name()))
+            }
+        };
+        let present = live["spec"]["template"]["metadata"]["annotations"][CONFIG].as_str();
+        if let Some(value) = if has_changed { Some(digest.as_str()) } else { present } {
+            draft.object["spec"]["template"]["metadata"]["annotations"][CONFIG] = value.into();
+        }
+        draft.object["metadata"]["annotations"][CONFIG_DIGEST] = format!("{salt}/{digest}").into();
+    }
+
+    /// Notes that `draft` is about to change a configuration, for the workloads that have no record of it yet.
+    pub(super) fn note_config_change(&self, kind: &Kind, draft: &Draft, live: &Value) {
+        let differs = |field: &&str| {
+            let mut applied = draft.object[field].as_object().into_iter().flatten();
+            applied.any(|(key, value)| live[field][key] != *value)
+        };
+        if is_config(kind) && DATA.iter().any(differs) {
+            self.memory.lock().children.changed_configs.insert(draft.key.name().to_owned());
+        }
+    }
+}
+
+pub(super) fn is_config(kind: &Kind) -> bool {
+    kind.api.group.is_empty() && ["ConfigMap", "Secret"].contains(&kind.api.kind.as_str())
+}
+
+/// The stored keys that we have applied, whatever form the author gave them in.
+fn our_data(entry: &Entry) -> Value {
+    let mut stored = entry.stored().unwrap_or_default();
+    let fields = entry.marks.as_ref().and_then(|marks| marks.fields.as_ref());
+    let fields: Option<Value> = fields.and_then(|fields| serde_json::from_str(fields.get()).ok());
+    let ours = |field: &str| {
+        let mut data = stored[field].take().as_object().cloned().unwrap_or_default();
+        if let Some(fields) = &fields {
+            data.retain(|key, _| !fields[format!("f:{field}")][format!("f:{key}")].is_null());
+        }
+        data
+    };
+    json!(DATA.map(ours))
+}
+
+fn mentions(value: &Value, name: &str) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+        Value::Object(fields) => fields.iter().any(|(key, field)| {
+            let refers = ["configMap", "secret"].iter().any(|start| key.starts_with(start));
+            let names = [field, &field["name"], &field["secretName"]];
+            (refers && names.iter().any(|candidate| *candidate == name)) || mentions(field, name)
+        }),
+        _ => false,
+    }
+}

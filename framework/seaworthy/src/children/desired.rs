@@ -1,0 +1,133 @@
+//! A child as it is sent: what the author gave, with the marks and the owner reference.
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use super::marks::{APPLIED, CONFIG_DIGEST, DELETABLE, INHERITED, Inherited, MANAGED_BY, OWNER, OWNER_UID};
+use crate::cluster::drop_nulls;
+use crate::controller::Owner;
+use crate::object::{Kind, ObjectKey};
+use crate::text;
+
+/// A child before it is known what becomes of its pod template.
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub(super) key: ObjectKey,
+    pub(super) object: Value,
+    /// Whether an owner reference reaches it.
+    pub(super) collected: bool,
+    /// The resource version on which the author made the write depend.
+    pub(super) expected: Option<String>,
+    /// Whether it has a pod template whose pods a gate may have to find.
+    pub(super) has_pods: bool,
+    operator: String,
+}
+
+pub(super) struct Desired {
+    pub(super) key: ObjectKey,
+    pub(super) object: Value,
+    pub(super) digest: String,
+}
+
+impl Draft {
+    pub(super) fn new(kind: &Kind, mut object: Value, owner: &Owner, home: &str, deletable: bool) -> Self {
+        let given = |field: &str| object["metadata"][field].as_str().filter(|text| !text.is_empty());
+        let key = owner.child_key(kind, given("namespace"), given("name"), home);
+        let expected = given("resourceVersion").map(str::to_owned);
+
+        // An object that was read from the cluster has more, none of which is ours to apply.
+        let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
+        metadata.retain(|field, _| {
+            ["labels", "annotations", "finalizers", "ownerReferences"].contains(&field.as_str())
+        });
+        let mut metadata = Value::Object(metadata);
+        drop_nulls(&mut metadata);
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| ![DELETABLE, INHERITED, CONFIG_DIGEST].contains(&key.as_str()));
+        }
+        metadata["name"] = key.name().into();
+        if let Some(namespace) = key.namespace() {
+            metadata["namespace"] = namespace.into();
+        }
+        mark(&mut metadata, kind, &key, owner);
+        metadata["annotations"][APPLIED] = "".into();
+        if deletable {
+            metadata["annotations"][DELETABLE] = "true".into();
+        }
+        object["metadata"] = metadata;
+
+        if let Some(fields) = object.as_object_mut() {
+            fields.retain(|name, field| name != "status" && !field.is_null());
+        }
+        let name = (kind.api.group.as_str(), kind.api.kind.as_str());
+        if name == ("", "Secret") {
+            move_string_data(&mut object);
+        }
+        let has_pods = matches!(name, ("apps", _) | ("", "ReplicationController") | ("batch", "Job"))
+            && object["spec"]["template"].is_object();
+        let collected = owner.can_be_referenced_by(&key);
+        Self { key, object, collected, expected, has_pods, operator: owner.operator().to_owned() }
+    }
+
+    pub(super) fn template_digest(&self) -> String {
+        let mut template = self.object["spec"]["template"].clone();
+        template.sort_all_objects();
+        text::digest(template.to_string())
+    }
+
+    /// Its pod template gets our label, unless that is `inherited`.
+    pub(super) fn finish(&self, inherited: Option<&Inherited>) -> Desired {
+        let mut object = self.object.clone();
+        match inherited {
+            Some(inherited) => {
+                object["metadata"]["annotations"][INHERITED] = json!(inherited).to_string().into()
+            }
+            None if self.has_pods => {
+                object["spec"]["template"]["metadata"]["labels"][MANAGED_BY] = self.operator.as_str().into();
+            }
+            None => {}
+        }
+        object.sort_all_objects();
+        let digest = text::digest(object.to_string());
+        object["metadata"]["annotations"][APPLIED] = digest.as_str().into();
+        Desired { key: self.key.clone(), object, digest }
+    }
+}
+
+/// Adds to `metadata` what makes the object with this key a child of `owner`.
+pub(super) fn mark(metadata: &mut Value, kind: &Kind, key: &ObjectKey, owner: &Owner) {
+    let mut mark = json!(owner.mark_for(kind, key));
+    mark.sort_all_objects();
+    metadata["labels"][MANAGED_BY] = owner.operator().into();
+    metadata["annotations"][OWNER] = mark.to_string().into();
+    metadata["annotations"][OWNER_UID] = owner.uid().into();
+    if owner.can_be_referenced_by(key) {
+        let mut references = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
+        references.retain(|reference| reference["uid"] != owner.uid());
+        references.push(owner_reference(owner));
+        metadata["ownerReferences"] = references.into();
+    }
+}
+
+pub(super) fn owner_reference(owner: &Owner) -> Value {
+    json!({
+        "apiVersion": owner.kind().api.api_version,
+        "kind": owner.kind().api.kind,
+        "name": owner.key().name(),
+        "uid": owner.uid(),
+        "controller": true,
+        "blockOwnerDeletion": true,
+    })
+}
+
+/// The server stores `stringData` as `data`, so we would own no field whose change we could notice.
+fn move_string_data(secret: &mut Value) {
+    let Some(Value::Object(texts)) = secret.as_object_mut().and_then(|fields| fields.remove("stringData"))
+    else {
+        return;
+    };
+    for (key, text) in texts {
+        secret["data"][key] =
+            base64::engine::general_purpose::STANDARD.encode(text.as_str().unwrap_or_default()).into();
+    }
+}

@@ -1,0 +1,107 @@
+//! The label and annotations that mark an object as a child. Clusters and backups store them for good.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::cache::{Entry, Raw};
+
+/// On every child, and on the pod templates that we have written, with the operator's name. Caches select by it.
+pub(crate) const MANAGED_BY: &str = "seaworthy.dev/managed-by";
+/// An [`OwnerMark`], as JSON.
+pub(super) const OWNER: &str = "seaworthy.dev/owner";
+/// The UID of the owner that last applied the child. Unlike an owner reference it reaches across namespaces.
+pub(super) const OWNER_UID: &str = "seaworthy.dev/owner-uid";
+/// A digest of what was last applied. Values cannot be compared, since `1000m` is stored as `1`.
+pub(crate) const APPLIED: &str = "seaworthy.dev/applied";
+/// `true` on a child that holds data and may be pruned all the same.
+pub(super) const DELETABLE: &str = "seaworthy.dev/deletable";
+/// On a workload whose pod template is still as we found it: an [`Inherited`], as JSON.
+pub(super) const INHERITED: &str = "seaworthy.dev/inherited-template";
+/// On a workload that rolls on its configuration: a salt, a slash, and the digest of that configuration.
+pub(super) const CONFIG_DIGEST: &str = "seaworthy.dev/config-digest";
+
+/// An object's creation time is set a moment after the time in its `managedFields`, and both are whole seconds.
+const CREATION_DELAY: SignedDuration = SignedDuration::from_secs(1);
+
+/// Whose child an object is. It has no UID, since none survives a backup.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct OwnerMark {
+    pub(super) group: Box<str>,
+    pub(super) kind: Box<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) namespace: Option<Box<str>>,
+    pub(super) name: Box<str>,
+    pub(super) operator: Box<str>,
+    pub(super) controller: Box<str>,
+    /// The child's own kind, namespace and name, by which a copy is told from it.
+    pub(super) child: Box<str>,
+}
+
+/// Why a pod template lacks our label: to add it would restart the pods.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Inherited {
+    /// Of the author's template at the takeover.
+    pub(super) digest: String,
+    /// The earlier field manager, whose fields go with the next change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) manager: Option<String>,
+}
+
+/// What a stored child says of itself.
+pub(crate) struct Marks {
+    pub(crate) owner_uid: Option<Box<str>>,
+    /// Absent on a child that was last applied before there was such a mark.
+    pub(super) owner: Option<OwnerMark>,
+    /// Whether it has this operator's label.
+    pub(super) labelled: bool,
+    pub(super) applied: Option<Box<str>>,
+    pub(super) deletable: bool,
+    pub(super) inherited: Option<Box<Inherited>>,
+    /// The fields that are still ours. Absent if we never applied this very object.
+    pub(super) fields: Option<Box<RawValue>>,
+    /// Whether it was created after our last apply, as only a restored copy can be.
+    pub(super) is_younger_than_its_fields: bool,
+}
+
+impl Marks {
+    /// `None` for an object that no operator has marked, and that this one has not applied.
+    pub(crate) fn read(raw: &Raw, operator: &str) -> Option<Self> {
+        let applied_by_us = raw.applied_by(operator);
+        let owner_uid = raw.annotation(OWNER_UID);
+        let owner = raw.annotation(OWNER).and_then(|json| serde_json::from_str(json).ok());
+        if applied_by_us.is_none() && owner_uid.is_none() && owner.is_none() {
+            return None;
+        }
+        let label = raw.meta.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY));
+        let applied_at = applied_by_us.as_ref().and_then(|entry| entry.time);
+        let created_at = raw.meta.creation_timestamp.as_ref().map(|time| time.0);
+        Some(Self {
+            owner_uid: owner_uid.map(Into::into),
+            owner,
+            labelled: label.is_some_and(|label| label == operator),
+            applied: raw.annotation(APPLIED).map(Into::into),
+            deletable: raw.annotation(DELETABLE) == Some("true"),
+            inherited: raw.annotation(INHERITED).and_then(|json| serde_json::from_str(json).ok()),
+            fields: applied_by_us.and_then(|entry| entry.fields_v1).map(ToOwned::to_owned),
+            is_younger_than_its_fields: created_at
+                .zip(applied_at)
+                .is_some_and(|(created, applied)| created.duration_since(applied) > CREATION_DELAY),
+        })
+    }
+
+    /// Whether it is a copy, as far as that can be told without an [`OwnerMark`].
+    ///
+    /// A restore drops the owner references and keeps our claim to them. The garbage collector drops both.
+    pub(super) fn suggest_a_copy(&self) -> bool {
+        self.is_younger_than_its_fields
+            || self.fields.as_ref().is_none_or(|fields| fields.get().contains("\"f:ownerReferences\""))
+    }
+}
+
+impl Entry {
+    /// The name of the controller that last applied it.
+    pub(crate) fn marked_controller(&self) -> Option<&str> {
+        Some(&self.marks.as_ref()?.owner.as_ref()?.controller)
+    }
+}

@@ -1,0 +1,91 @@
+//! Tells whether an owner was deleted with `--cascade=orphan`, even if no operator was running at the time.
+//!
+//! The garbage collector leaves no trace of that on the owner. It only takes the owner's reference off its
+//! dependents. So an owner whose children are all beyond the reach of a reference gets one dependent, an empty Lease.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+
+use super::desired::owner_reference;
+use super::ownership::is_copy;
+use crate::cache::{Raw, Topic};
+use crate::object::{Kind, ObjectKey};
+use crate::{Context, Result};
+
+impl Context {
+    /// Call it before applying a child that no owner reference reaches.
+    pub(super) async fn prepare_for_orphaning(&mut self) -> Result {
+        let hub = &self.cluster.hub;
+        if hub.dry_run.is_some()
+            || self.memory.lock().children.has_orphan_lease
+            || !self.near_children().is_empty()
+        {
+            return Ok(());
+        }
+        let (kind, key) = (Kind::of::<Lease>(), self.orphan_lease());
+        if hub.fetch(&kind, &key).await?.is_none() {
+            self.owner.confirm(hub).await?;
+            let metadata = json!({
+                "name": key.name(),
+                "ownerReferences": [owner_reference(&self.owner)],
+                // A restored owner has another UID, and gets a Lease of its own.
+                "labels": {"velero.io/exclude-from-backup": "true"},
+            });
+            let lease =
+                json!({"apiVersion": kind.api.api_version, "kind": kind.api.kind, "metadata": metadata});
+            hub.create(&kind, &key, &lease).await?;
+        }
+        self.memory.lock().children.has_orphan_lease = true;
+        Ok(())
+    }
+
+    /// Whether the garbage collector has orphaned the dependents of the owner, which is being deleted.
+    pub(super) async fn was_orphaned(&self) -> Result<bool> {
+        let hub = &self.cluster.hub;
+        let is_dependent = |raw: &Raw| {
+            raw.meta.owner_references.iter().flatten().any(|reference| reference.uid == self.owner.uid())
+        };
+        if self.owner.key().namespace().is_some() {
+            match hub.fetch(&Kind::of::<Lease>(), &self.orphan_lease()).await {
+                Ok(Some(lease)) => return Ok(!is_dependent(&lease)),
+                // An operator that can have no such child has no permission, and no Lease.
+                Err(error) if error.code() != Some(403) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        // The cache of a child can be behind that of its owner.
+        let mut has_orphans = false;
+        for (kind, key) in self.near_children() {
+            match hub.fetch(&kind, &key).await? {
+                Some(child) if is_dependent(&child) => return Ok(false),
+                // Under `--cascade=foreground`, a child that has another owner too only loses the reference.
+                Some(child) => has_orphans |= child.meta.owner_references.is_none(),
+                None => {}
+            }
+        }
+        Ok(has_orphans)
+    }
+
+    /// The objects that this owner has marked, and that its reference can reach.
+    fn near_children(&self) -> Vec<(Kind, ObjectKey)> {
+        let mut children = Vec::new();
+        for cache in self.child_caches() {
+            for entry in self.cluster.read(cache, &Topic::Owner(self.owner.uid().into())) {
+                let is_marked = entry.marks.as_ref().is_some_and(|marks| self.owner.has_marked(marks));
+                let mark = entry.marks.as_ref().and_then(|marks| marks.owner.as_ref());
+                let is_copy = mark.is_some_and(|mark| is_copy(mark, &cache.kind, &entry));
+                if is_marked && !is_copy && self.owner.can_be_referenced_by(&entry.key) {
+                    children.push((cache.kind.clone(), entry.key.clone()));
+                }
+            }
+        }
+        children
+    }
+
+    fn orphan_lease(&self) -> ObjectKey {
+        ObjectKey::new(
+            self.owner.key().namespace(),
+            &format!("{}-{}", self.owner.operator(), self.owner.uid()),
+        )
+    }
+}

@@ -1,0 +1,161 @@
+//! Decides whose an existing object is, and so whether an owner may write or delete it.
+
+use super::marks::{Marks, OwnerMark};
+use crate::Error;
+use crate::cache::{Entry, Topic};
+use crate::cluster::Hub;
+use crate::controller::Owner;
+use crate::object::{Kind, ObjectKey};
+
+/// What an existing object is to an owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Child,
+    /// A child that a restore or an orphaning has cut off from the owner, or from an earlier one of its name.
+    Detached,
+    /// It names the owner as its controller, but somebody else made it.
+    Controlled,
+    /// It is nobody's now, so it can be adopted. It says whose it was, if it is marked.
+    Free(Option<String>),
+    /// It says whose it is.
+    Foreign(String),
+}
+
+impl Standing {
+    /// Whether the owner takes it without being told to adopt it.
+    pub(super) fn is_ours(&self) -> bool {
+        matches!(self, Self::Child | Self::Detached | Self::Controlled)
+    }
+}
+
+impl Owner {
+    pub(super) fn mark_for(&self, kind: &Kind, child: &ObjectKey) -> OwnerMark {
+        OwnerMark {
+            group: self.kind().api.group.as_str().into(),
+            kind: self.kind().api.kind.as_str().into(),
+            namespace: self.key().namespace().map(Into::into),
+            name: self.key().name().into(),
+            operator: self.operator().into(),
+            controller: self.controller.name.as_str().into(),
+            child: kind.describe(child).into(),
+        }
+    }
+
+    /// Whether this very owner has applied this very object, and holds it still. Only such an object is deleted.
+    pub(super) fn has_child(&self, kind: &Kind, entry: &Entry) -> bool {
+        let Some(marks) = entry.marks.as_deref() else { return false };
+        let is_held = match entry.controller_uid() {
+            Some(uid) => uid == self.uid(),
+            // The garbage collector takes the reference off to orphan a child.
+            None => !self.can_be_referenced_by(&entry.key) && self.has_marked(marks),
+        };
+        let is_original = match &marks.owner {
+            Some(mark) => *mark.operator == *self.operator() && !is_copy(mark, kind, entry),
+            None if entry.controller_uid().is_some() => marks.labelled && marks.fields.is_some(),
+            None => !marks.suggest_a_copy(),
+        };
+        is_held && is_original
+    }
+
+    /// Whether this very owner put the marks on, be it on another object of which this is a copy.
+    pub(super) fn has_marked(&self, marks: &Marks) -> bool {
+        marks.owner_uid.as_deref() == Some(self.uid())
+    }
+
+    pub(super) async fn standing_of(&self, hub: &Hub, kind: &Kind, entry: &Entry) -> Result<Standing, Error> {
+        if self.has_child(kind, entry) {
+            return Ok(Standing::Child);
+        }
+        let marks = entry.marks.as_deref().filter(|marks| marks.owner.is_some() || marks.owner_uid.is_some());
+        let is_by_us = |marks: &Marks| match &marks.owner {
+            Some(mark) => *mark.operator == *self.operator(),
+            None => marks.labelled || marks.fields.is_some(),
+        };
+        match (entry.controller_uid(), marks) {
+            (Some(uid), _) if uid != self.uid() => {
+                Ok(Standing::Foreign(format!("the owner with the UID {uid}")))
+            }
+            (Some(_), Some(marks)) if is_by_us(marks) => Ok(Standing::Detached),
+            (Some(_), _) => Ok(Standing::Controlled),
+            (None, None) => Ok(Standing::Free(None)),
+            (None, Some(marks)) => match &marks.owner {
+                Some(mark) => self.standing_by_name(hub, kind, entry, mark).await,
+                None => self.standing_by_uid(hub, entry, marks, is_by_us(marks)).await,
+            },
+        }
+    }
+
+    async fn standing_by_name(
+        &self,
+        hub: &Hub,
+        kind: &Kind,
+        entry: &Entry,
+        mark: &OwnerMark,
+    ) -> Result<Standing, Error> {
+        let marked = ObjectKey::new(mark.namespace.as_deref(), &mark.name);
+        let is_our_kind = *mark.group == *self.kind().api.group && *mark.kind == *self.kind().api.kind;
+        let is_copy = is_copy(mark, kind, entry);
+        let was_restored_here = is_copy && marked.name() == self.key().name() && self.shares_namespace(entry);
+        if is_our_kind && *mark.operator == *self.operator() && (marked == *self.key() || was_restored_here) {
+            return Ok(Standing::Detached);
+        }
+        let is_given_up = if is_copy {
+            true
+        } else if is_our_kind {
+            match hub.fetch(self.kind(), &marked).await {
+                Ok(owner) => owner.is_none(),
+                // It is outside what the operator may read, so it may well exist.
+                Err(error) if error.code() == Some(403) => false,
+                Err(error) => return Err(error),
+            }
+        } else {
+            // It would have an owner reference, had it not been orphaned.
+            marked.namespace().is_none_or(|namespace| entry.key.namespace() == Some(namespace))
+        };
+        let whose = format!("{} {marked}", mark.kind);
+        Ok(if is_given_up { Standing::Free(Some(whose)) } else { Standing::Foreign(whose) })
+    }
+
+    /// For a child that was last applied before there was an [`OwnerMark`], or a backup of one.
+    async fn standing_by_uid(
+        &self,
+        hub: &Hub,
+        entry: &Entry,
+        marks: &Marks,
+        is_by_us: bool,
+    ) -> Result<Standing, Error> {
+        let uid = marks.owner_uid.as_deref().unwrap_or_default();
+        let whose = format!("the owner with the UID {uid}");
+        let is_local_copy = self.shares_namespace(entry) && marks.suggest_a_copy();
+        if !is_by_us {
+            return Ok(if is_local_copy { Standing::Free(Some(whose)) } else { Standing::Foreign(whose) });
+        }
+        if uid == self.uid() || is_local_copy || !self.is_uid_in_use(hub, uid).await? {
+            Ok(Standing::Detached)
+        } else {
+            Ok(Standing::Foreign(whose))
+        }
+    }
+
+    /// Whether any resource that the operator reconciles has this UID.
+    async fn is_uid_in_use(&self, hub: &Hub, uid: &str) -> Result<bool, Error> {
+        let mut cached = hub.caches.all().into_iter().flat_map(|cache| cache.store().select(&Topic::All));
+        if cached.any(|entry| *entry.uid == *uid) {
+            return Ok(true);
+        }
+        // A shard's cache lacks the other shards' resources.
+        let selection = &self.cache.selection;
+        if selection.labels.selects_all() || selection.name.is_some() {
+            return Ok(false);
+        }
+        hub.has_uid(self.kind(), selection.namespace.as_deref(), uid).await
+    }
+
+    fn shares_namespace(&self, entry: &Entry) -> bool {
+        self.key().namespace().is_some() && self.key().namespace() == entry.key.namespace()
+    }
+}
+
+pub(super) fn is_copy(mark: &OwnerMark, kind: &Kind, entry: &Entry) -> bool {
+    *mark.child != *kind.describe(&entry.key)
+}

@@ -1,0 +1,70 @@
+//! Deletes a child and makes it again, to change a field that cannot be changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::PropagationPolicy;
+
+use super::apply::terminating;
+use super::desired::Draft;
+use super::options::Options;
+use super::prune::holds_data;
+use super::stateful_set::is_stateful_set;
+use crate::cache::{Cache, Entry};
+use crate::{Context, Error, Result, Stop};
+
+/// How often a pass looks whether an object is gone that no watch of ours shows.
+pub(super) const UNWATCHED_POLL: Duration = Duration::from_secs(2);
+
+pub(super) const NOT_REPLACEABLE: &str = "NotReplaceable";
+
+impl Context {
+    /// `refusal` is the API server's answer to an update of `entry` to `draft`.
+    pub(super) async fn replace(
+        &mut self,
+        cache: &Cache,
+        draft: Draft,
+        entry: &Entry,
+        options: Options,
+        refusal: &Error,
+    ) -> Result<Arc<Entry>> {
+        let (hub, kind, key) = (self.cluster.hub.clone(), &cache.kind, &entry.key);
+        if holds_data(kind) && !options.deletable {
+            let child = kind.describe(key);
+            let message = format!(
+                "to replace {child} would destroy its data, and it is not applied as deletable: {refusal}"
+            );
+            return Err(Stop::terminal(NOT_REPLACEABLE, message));
+        }
+        // Some fields are checked only at a creation, and that comes before the look at whether the name is taken.
+        if let Err(error) = hub.try_create(kind, key, &draft.finish(None).object).await
+            && error.code() == Some(422)
+        {
+            return Err(error.into());
+        }
+        let mut propagation = PropagationPolicy::Background;
+        if is_stateful_set(kind) {
+            self.prepare_to_replace(kind, &draft, entry).await?;
+            propagation = PropagationPolicy::Orphan;
+        }
+        let why = format!("it is replaced, to change {}", refusal.invalid_fields().join(", "));
+        self.cluster.delete_child(kind, key, &entry.uid, propagation, &why).await?;
+        if is_stateful_set(kind) || hub.dry_run.is_some() || hub.fetch(kind, key).await?.is_some() {
+            if !cache.holds(entry) {
+                self.requeue_after(UNWATCHED_POLL);
+            }
+            return Err(terminating(kind, key));
+        }
+        // A pass that found a Secret absent would make up a new one.
+        self.owner.current()?;
+        self.create(cache, draft, options).await
+    }
+}
+
+/// Whether a new object would be free of all that the API server objects to. It has no code for that, only words.
+pub(super) fn is_only_immutable(error: &Error) -> bool {
+    const WORDS: [&str; 4] =
+        ["immutable", "may not change", "updates to statefulset spec", "cannot change roleRef"];
+    let causes = error.causes();
+    !causes.is_empty() && causes.iter().all(|cause| WORDS.iter().any(|words| cause.message.contains(words)))
+}
