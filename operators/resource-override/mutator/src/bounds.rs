@@ -4,6 +4,7 @@ use seaworthy_quantity::Quantity;
 use serde::Deserialize;
 
 use crate::defaults::as_sent;
+use crate::fit::Bound;
 use crate::pod::{Amounts, Pod, Resource, Values};
 
 /// One entry of a LimitRange's `spec.limits`.
@@ -24,14 +25,15 @@ pub(crate) struct Bounds {
     pub(crate) resource: Resource,
     pub(crate) container: Range,
     pub(crate) pod: Range,
-    pub(crate) pod_level: Values,
 }
 
 impl Bounds {
-    pub(crate) fn new(resource: Resource, pod: &Pod, items: &[LimitRangeItem]) -> Self {
-        let tightest = |scope| {
+    pub(crate) fn new(resource: Resource, items: &[LimitRangeItem]) -> Self {
+        let tightest = |scope, min_bound, max_bound| {
             let items = items.iter().filter(|item| item.scope == scope);
             Range {
+                min_bound,
+                max_bound,
                 min: items.clone().filter_map(|item| item.min[resource]).max().map(as_sent),
                 max: items.clone().filter_map(|item| item.max[resource]).min().map(as_sent),
                 ratio: items.filter_map(|item| item.max_limit_request_ratio[resource]).min(),
@@ -39,9 +41,8 @@ impl Bounds {
         };
         Self {
             resource,
-            container: tightest("Container"),
-            pod: tightest("Pod"),
-            pod_level: pod.pod_level(resource),
+            container: tightest("Container", Bound::Min, Bound::Max),
+            pod: tightest("Pod", Bound::PodMin, Bound::PodMax),
         }
     }
 
@@ -52,7 +53,7 @@ impl Bounds {
 
     /// The API server's checks overflow past 64 bits, and then anything may happen.
     fn are_predictable_for(&self, pod: &Pod) -> bool {
-        let Values { request, limit } = self.pod_level;
+        let Values { request, limit } = pod.pod_level(self.resource);
         let mut rules = [self.container, self.pod]
             .into_iter()
             .flat_map(|range| [range.min, range.max, range.ratio])
@@ -72,10 +73,12 @@ impl Bounds {
             at_most(request, limit) && self.container.admits(request, limit)
         });
         let main_containers = pod.containers().skip(pod.spec.init_containers.len());
+        let pod_level = pod.pod_level_as_stored().get(self.resource);
         containers_fit
-            && at_most(main_containers.filter_map(|c| c.limit(self.resource)).max(), self.pod_level.limit)
-            && at_most(requests, self.pod_level.request.or(self.pod_level.limit))
-            && self.pod.admits(self.pod_level.request.or(requests), self.pod_level.limit.or(limits))
+            && at_most(pod_level.request, pod_level.limit)
+            && at_most(main_containers.filter_map(|c| c.limit(self.resource)).max(), pod_level.limit)
+            && at_most(requests, pod_level.request)
+            && self.pod.admits(pod_level.request.or(requests), pod_level.limit.or(limits))
     }
 }
 
@@ -85,6 +88,9 @@ pub(crate) struct Range {
     pub(crate) min: Option<Quantity>,
     pub(crate) max: Option<Quantity>,
     ratio: Option<Quantity>,
+    /// How a warning names `min` and `max`.
+    pub(crate) min_bound: Bound,
+    pub(crate) max_bound: Bound,
 }
 
 impl Range {

@@ -3,27 +3,19 @@
 use seaworthy_quantity::Quantity;
 
 use crate::LimitRangeItem;
-use crate::pod::{Pod, Resource, Values};
+use crate::pod::{Pod, Requirements, Resource, Values};
 
 impl Pod {
     /// Fills in and rounds requests and limits as the API server would, for a pod that comes from a file.
     pub fn apply_defaults(&mut self, limits: &[LimitRangeItem]) {
-        let has_pod_limits = self.spec.resources.is_some_and(|resources| resources.limits.is_some());
         for resource in Resource::ALL {
             for container in self.containers_mut() {
                 let (request, limit) = (container.request(resource), container.limit(resource));
                 container.set(resource, Values { request: request.map(as_sent), limit: limit.map(as_sent) });
             }
 
-            let Values { request, limit } = self.pod_level(resource);
-            let implied =
-                self.total(|container| container.request(resource)).or(limit).filter(|_| has_pod_limits);
-            if let Some(resources) = &mut self.spec.resources {
-                resources.set(
-                    resource,
-                    Values { request: request.or(implied).map(as_sent), limit: limit.map(as_sent) },
-                );
-            }
+            let Values { request, limit } = self.pod_level_as_stored().get(resource);
+            self.set(resource, Values { request: request.map(as_sent), limit: limit.map(as_sent) }, &[]);
 
             for item in limits.iter().filter(|item| item.scope == "Container") {
                 let limit = item.default[resource].or(item.max[resource]).map(as_sent);
@@ -37,6 +29,23 @@ impl Pod {
                 }
             }
         }
+    }
+
+    /// Whether the API server fills in missing pod-level requests.
+    pub(crate) fn has_pod_level_limits(&self) -> bool {
+        self.spec.resources.is_some_and(|resources| resources.limits.is_some())
+    }
+
+    /// The pod-level resources, where a missing request is the containers' total, or else the limit. Kubernetes
+    /// fills that in before webhooks up to 1.36, and after them from 1.37.
+    pub(crate) fn pod_level_as_stored(&self) -> Requirements {
+        let mut stored = self.spec.resources.unwrap_or_default();
+        for resource in Resource::ALL.into_iter().filter(|_| self.has_pod_level_limits()) {
+            let Values { request, limit } = stored.get(resource);
+            let request = request.or_else(|| self.total(|container| container.request(resource))).or(limit);
+            stored.set(resource, Values { request, limit });
+        }
+        stored
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use seaworthy_quantity::Quantity;
 
+use crate::bounds::Range;
 use crate::pod::{Phase, Resource, peak};
 
 /// What can overrule a percent.
@@ -18,6 +19,8 @@ pub(crate) enum Bound {
     PodMax,
     PodRatio,
     PodLevel,
+    PodLevelLimit,
+    Containers,
 }
 
 impl fmt::Display for Bound {
@@ -32,11 +35,13 @@ impl fmt::Display for Bound {
             Self::PodMax => "a LimitRange's max for pods",
             Self::PodRatio => "a LimitRange's maxLimitRequestRatio for pods",
             Self::PodLevel => "the pod-level resources",
+            Self::PodLevelLimit => "the pod-level limit",
+            Self::Containers => "the containers' resources",
         })
     }
 }
 
-/// One request or limit of one container, with the room that it has left to move in.
+/// One request or limit of one container or of the pod, with the room that it has left to move in.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     source: Source,
@@ -67,6 +72,17 @@ impl Slot {
     pub(crate) fn computed(value: Quantity) -> Self {
         let source = Source::Adjustable;
         Self { source, wanted: value, value, lowest: Quantity::ZERO, highest: None, decided_by: None }
+    }
+
+    /// A computed value, held within a LimitRange's `min` and `max`.
+    pub(crate) fn clamped(value: Quantity, range: &Range, of: Resource) -> Self {
+        let mut slot = Self::computed(value);
+        match range.min {
+            None => slot.raise(of.built_in_minimum(), Bound::BuiltIn),
+            min => slot.at_least(min, range.min_bound),
+        }
+        slot.at_most(range.max, range.max_bound);
+        slot
     }
 
     /// The user's own request, which is not lowered to make room for another container.
@@ -128,6 +144,11 @@ impl Slot {
 
     pub(crate) fn total(slots: &[Self], phases: &[Phase]) -> Quantity {
         peak(phases.iter().copied().zip(slots.iter().map(|slot| slot.value)))
+    }
+
+    /// The least that [`reduce_total`] can bring the total to.
+    pub(crate) fn lowest_total(slots: &[Self], phases: &[Phase]) -> Quantity {
+        peak(phases.iter().copied().zip(slots.iter().map(|slot| slot.lowest)))
     }
 
     fn move_to(&mut self, value: Quantity, bound: Bound) {

@@ -20,7 +20,9 @@ mod defaults;
 mod fit;
 mod overrides;
 mod patch;
+mod percents;
 mod pod;
+mod pod_level;
 mod record;
 mod steps;
 
@@ -60,10 +62,10 @@ pub fn mutate(pod: &Pod, overrides: &Overrides, limits: &[LimitRangeItem]) -> Mu
 
     let mut result = pod.clone();
     for resource in Resource::ALL {
-        let bounds = Bounds::new(resource, pod, limits);
+        let bounds = Bounds::new(resource, limits);
         let Some(outcome) = steps::run(pod, &originals, &overrides, &bounds) else { continue };
         let mut candidate = result.clone();
-        candidate.set(resource, &outcome.values);
+        candidate.set(resource, outcome.pod_level, &outcome.containers);
         if bounds.are_as_safe_for(&candidate, pod) {
             result = candidate;
             warnings.extend(outcome.warnings);

@@ -4,41 +4,46 @@ use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use serde_json::{Value, json};
 
-use crate::pod::{Amounts, Pod, Resource};
+use crate::pod::{Pod, Requirements, Resource};
 use crate::record::{ANNOTATION, Record};
 
 const SELINUX_LABEL: &str = "forceselinuxrelabel.admission.node.openshift.io/enabled";
 const UNCONFINED: &str = "spc_t";
 
 pub(crate) fn resources(before: &Pod, after: &Pod) -> Vec<PatchOperation> {
-    let mut operations = Vec::new();
+    let mut operations = requirements(&["spec"], before.spec.resources, after.spec.resources);
     let init_count = before.spec.init_containers.len();
     for (index, (old, new)) in before.containers().zip(after.containers()).enumerate() {
         let (list, index) = match index.checked_sub(init_count) {
             Some(index) => ("containers", index.to_string()),
             None => ("initContainers", index.to_string()),
         };
-        let mut set = |rest: &[&str], value| {
-            operations.push(add(&[&["spec", list, &index, "resources"], rest].concat(), value))
-        };
-        let new = new.resources.unwrap_or_default();
-        let Some(old) = old.resources else {
-            if new != Default::default() {
-                set(&[], json!(new));
-            }
-            continue;
-        };
-        for (field, old, new) in
-            [("limits", old.limits, new.limits), ("requests", old.requests, new.requests)]
-        {
-            let changed =
-                |old: Amounts, new: Amounts| Resource::ALL.into_iter().filter(move |r| old[*r] != new[*r]);
-            match (old, new) {
-                (_, None) => {}
-                (None, Some(new)) => set(&[field], json!(new)),
-                (Some(old), Some(new)) => {
-                    changed(old, new).for_each(|r| set(&[field, &r.to_string()], json!(new[r])))
-                }
+        operations.extend(requirements(&["spec", list, &index], old.resources, new.resources));
+    }
+    operations
+}
+
+/// The changes to the field `resources` of what is at `parent`.
+fn requirements(
+    parent: &[&str],
+    old: Option<Requirements>,
+    new: Option<Requirements>,
+) -> Vec<PatchOperation> {
+    let set = |rest: &[&str], value| add(&[parent, &["resources"], rest].concat(), value);
+    let new = new.unwrap_or_default();
+    let Some(old) = old else {
+        return Vec::from_iter((new != Requirements::default()).then(|| set(&[], json!(new))));
+    };
+    let mut operations = Vec::new();
+    for (field, old, new) in [("limits", old.limits, new.limits), ("requests", old.requests, new.requests)] {
+        match (old, new) {
+            (_, None) => {}
+            (None, Some(new)) => operations.push(set(&[field], json!(new))),
+            (Some(old), Some(new)) => {
+                let changed = Resource::ALL.into_iter().filter(|resource| old[*resource] != new[*resource]);
+                operations.extend(
+                    changed.map(|resource| set(&[field, &resource.to_string()], json!(new[resource]))),
+                );
             }
         }
     }

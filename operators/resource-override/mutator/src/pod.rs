@@ -22,6 +22,14 @@ impl Resource {
     /// Both resources.
     pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
 
+    /// The floor of a computed value where no LimitRange has a `min`.
+    pub(crate) fn built_in_minimum(self) -> Quantity {
+        match self {
+            Self::Cpu => Quantity::from_milli(1, Format::Decimal),
+            Self::Memory => Quantity::from_whole(1 << 20, Format::Binary),
+        }
+    }
+
     /// The smallest step by which a value is adjusted.
     pub(crate) fn grain(self) -> Quantity {
         match self {
@@ -64,7 +72,17 @@ impl Pod {
     /// What the scheduler reserves for the pod, its runtime's overhead aside.
     pub fn requested(&self, resource: Resource) -> Quantity {
         let of_containers = || self.total(|container| container.request(resource));
-        self.pod_level(resource).request.or_else(of_containers).unwrap_or_default()
+        self.pod_level_as_stored().get(resource).request.or_else(of_containers).unwrap_or_default()
+    }
+
+    /// The request in `spec.resources`.
+    pub fn pod_level_request(&self, resource: Resource) -> Option<Quantity> {
+        self.pod_level(resource).request
+    }
+
+    /// The limit in `spec.resources`.
+    pub fn pod_level_limit(&self, resource: Resource) -> Option<Quantity> {
+        self.pod_level(resource).limit
     }
 
     pub(crate) fn containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
@@ -79,8 +97,11 @@ impl Pod {
         self.spec.resources.unwrap_or_default().get(resource)
     }
 
-    pub(crate) fn set(&mut self, resource: Resource, values: &[Values]) {
-        for (container, values) in self.containers_mut().zip(values) {
+    pub(crate) fn set(&mut self, resource: Resource, pod_level: Values, containers: &[Values]) {
+        if let Some(resources) = &mut self.spec.resources {
+            resources.set(resource, pod_level);
+        }
+        for (container, values) in self.containers_mut().zip(containers) {
             container.set(resource, *values);
         }
     }

@@ -6,13 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::pod::{Container, Pod, Requirements, Resource, Values};
 
-/// The annotation that holds, for each changed container, its `original` and its `applied` values as JSON.
+/// The annotation that holds, for each changed container and for changed pod-level resources, the `original` and
+/// the `applied` values as JSON.
 pub const ANNOTATION: &str = "clusterresourceoverrides.admission.autoscaling.openshift.io/original-resources";
 
 /// The API server's limit on the keys and values of all annotations of an object.
 const ANNOTATION_BYTES: usize = 256 << 10;
 /// More than an entry takes, besides its name.
 const ENTRY_BYTES: usize = 400;
+/// The key of the pod-level resources. No container's name has a dot.
+const POD_LEVEL: &str = "spec.resources";
+
+/// What a pod asked for before any pass.
+pub(crate) struct Originals {
+    pub(crate) containers: Vec<Requirements>,
+    pub(crate) pod_level: Requirements,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Record(BTreeMap<String, Entry>);
@@ -24,13 +33,16 @@ struct Entry {
 }
 
 impl Record {
-    pub(crate) fn new(originals: &[Requirements], result: &Pod) -> Self {
-        let entries = result.containers().zip(originals).filter_map(|(container, original)| {
-            let applied = as_stored(container.resources.unwrap_or_default());
-            (applied != as_stored(*original))
-                .then(|| (container.name().to_owned(), Entry { original: *original, applied }))
-        });
-        Self(entries.collect())
+    pub(crate) fn new(originals: &Originals, result: &Pod) -> Self {
+        let containers =
+            result.containers().zip(&originals.containers).filter_map(|(container, original)| {
+                let applied = as_stored(container.resources.unwrap_or_default());
+                (applied != as_stored(*original))
+                    .then(|| (container.name().to_owned(), Entry { original: *original, applied }))
+            });
+        let pod_level = Entry { original: originals.pod_level, applied: result.pod_level_as_stored() };
+        let pod_level = (pod_level.applied != pod_level.original).then(|| (POD_LEVEL.to_owned(), pod_level));
+        Self(containers.chain(pod_level).collect())
     }
 
     /// The record that the pod came with, which may be empty. `None` if the pod has no room for one.
@@ -39,22 +51,29 @@ impl Record {
     pub(crate) fn read(pod: &Pod) -> Option<Self> {
         let others = pod.annotations().into_iter().flatten().filter(|(key, _)| *key != ANNOTATION);
         let used: usize = others.map(|(key, value)| key.len() + value.len()).sum();
-        let needed: usize = pod.containers().map(|container| container.name().len() + ENTRY_BYTES).sum();
+        let keys = pod.containers().map(Container::name).chain(pod.spec.resources.map(|_| POD_LEVEL));
+        let needed: usize = keys.map(|key| key.len() + ENTRY_BYTES).sum();
         let text = pod.annotations().and_then(|annotations| annotations.get(ANNOTATION));
         (used + ANNOTATION.len() + needed <= ANNOTATION_BYTES)
             .then(|| text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())
     }
 
-    /// What each container asked for. An entry counts only while the container still has its results: the
-    /// annotation may have been copied with a manifest that was then edited.
-    pub(crate) fn originals(&self, pod: &Pod) -> Vec<Requirements> {
-        let original = |container: &Container| {
-            let current = container.resources.unwrap_or_default();
-            let is_trusted =
-                |entry: &&Entry| entry.applied == as_stored(current) && !has_negative(entry.original);
-            self.0.get(container.name()).filter(is_trusted).map_or(current, |entry| entry.original)
+    /// What the pod asked for. An entry counts only while its results are still in place: the annotation may
+    /// have been copied with a manifest that was then edited.
+    pub(crate) fn originals(&self, pod: &Pod) -> Originals {
+        let trusted = |key: &str, stored: Requirements| {
+            let entry = self.0.get(key)?;
+            (entry.applied == stored && !has_negative(entry.original)).then_some(entry.original)
         };
-        pod.containers().map(original).collect()
+        let of_container = |container: &Container| {
+            let current = container.resources.unwrap_or_default();
+            trusted(container.name(), as_stored(current)).unwrap_or(current)
+        };
+        let pod_level = pod.pod_level_as_stored();
+        Originals {
+            containers: pod.containers().map(of_container).collect(),
+            pod_level: pod.spec.resources.and_then(|_| trusted(POD_LEVEL, pod_level)).unwrap_or(pod_level),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

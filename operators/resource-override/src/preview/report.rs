@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
-use seaworthy_override_mutator::{Container, Mutation, Resource};
+use seaworthy_override_mutator::{Container, Mutation, Pod, Resource};
 use seaworthy_quantity::Quantity;
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use super::input::Workload;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Report {
-    containers: Vec<Row>,
-    warnings: Vec<String>,
+    #[serde(flatten, serialize_with = "by_level")]
+    rows: Vec<Row>,
+    pub(super) warnings: Vec<String>,
     pods: u64,
     pub(super) exempt_pods: u64,
     pub(super) skipped: BTreeMap<String, u64>,
@@ -29,7 +31,9 @@ struct Row {
     kind: String,
     name: String,
     pods: u32,
-    container: String,
+    /// `None` for the pod-level resources.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
     cpu_request: Change,
     cpu_limit: Change,
     memory_request: Change,
@@ -64,17 +68,34 @@ impl Report {
         }
         self.warnings
             .extend(mutation.warnings.iter().map(|warning| format!("{kind} {namespace}/{name}: {warning}")));
+        let change = |value: fn(&Pod, Resource) -> _, of| Change {
+            before: value(&pod, of),
+            after: value(&mutation.pod, of),
+        };
+        if Resource::ALL.into_iter().any(|of| pod.pod_level_request(of).is_some()) {
+            self.rows.push(Row {
+                namespace: namespace.clone(),
+                kind: kind.clone(),
+                name: name.clone(),
+                pods,
+                container: None,
+                cpu_request: change(Pod::pod_level_request, Resource::Cpu),
+                cpu_limit: change(Pod::pod_level_limit, Resource::Cpu),
+                memory_request: change(Pod::pod_level_request, Resource::Memory),
+                memory_limit: change(Pod::pod_level_limit, Resource::Memory),
+            });
+        }
         for (before, after) in pod.containers().zip(mutation.pod.containers()) {
             let change = |value: fn(&Container, Resource) -> _, of| Change {
                 before: value(before, of),
                 after: value(after, of),
             };
-            self.containers.push(Row {
+            self.rows.push(Row {
                 namespace: namespace.clone(),
                 kind: kind.clone(),
                 name: name.clone(),
                 pods,
-                container: before.name().to_owned(),
+                container: Some(before.name().to_owned()),
                 cpu_request: change(Container::request, Resource::Cpu),
                 cpu_limit: change(Container::limit, Resource::Cpu),
                 memory_request: change(Container::request, Resource::Memory),
@@ -99,8 +120,7 @@ impl Report {
             "MEMORY REQUEST",
             "MEMORY LIMIT",
         ];
-        let lines =
-            || std::iter::once(header.map(str::to_owned)).chain(self.containers.iter().map(Row::cells));
+        let lines = || std::iter::once(header.map(str::to_owned)).chain(self.rows.iter().map(Row::cells));
         let widths = lines()
             .fold([0; 8], |widths, cells| std::array::from_fn(|n| widths[n].max(cells[n].chars().count())));
         for cells in lines() {
@@ -123,6 +143,14 @@ impl Report {
     }
 }
 
+fn by_level<S: Serializer>(rows: &[Row], serializer: S) -> Result<S::Ok, S::Error> {
+    let (containers, pod_level): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.container.is_some());
+    let mut lists = serializer.serialize_map(None)?;
+    lists.serialize_entry("containers", &containers)?;
+    lists.serialize_entry("podLevel", &pod_level)?;
+    lists.end()
+}
+
 impl Row {
     fn cells(&self) -> [String; 8] {
         let name = format!("{}/{}", self.kind.to_lowercase(), self.name);
@@ -130,7 +158,7 @@ impl Row {
             &self.namespace,
             &name,
             &self.pods,
-            &self.container,
+            &self.container.as_deref().unwrap_or("(pod)"),
             &self.cpu_request,
             &self.cpu_limit,
             &self.memory_request,

@@ -2,6 +2,7 @@
 
 mod api_server;
 mod cases;
+mod pod_level;
 mod pods;
 mod properties;
 mod seeded;

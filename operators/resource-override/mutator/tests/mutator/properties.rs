@@ -36,6 +36,24 @@ fn a_valid_pod_stays_valid_and_a_second_pass_changes_nothing() {
     assert!(valid > 5000 && changed * 10 > valid * 9 && given_up * 50 < valid);
 }
 
+/// As from Kubernetes 1.37.
+#[test]
+fn a_valid_pod_stays_valid_if_its_pod_level_requests_are_filled_in_after_the_webhook() {
+    let mut valid = 0;
+    for (mut pod, overrides, limits) in samples(10_000) {
+        let Some(pod_level) = pod["spec"].as_object_mut().unwrap().remove("resources") else { continue };
+        let mut pod = with_defaults(pod, &limits);
+        pod["spec"]["resources"] = pod_level;
+        if accepts(&with_defaults(pod.clone(), &limits), &limits) {
+            let once = run(&pod, &overrides, &limits).0;
+            assert!(accepts(&with_defaults(once.clone(), &limits), &limits), "{pod}\n{overrides}\n{limits}");
+            assert_eq!(run(&once, &overrides, &limits).0, once, "{pod}\n{overrides}\n{limits}");
+            valid += 1;
+        }
+    }
+    assert!(valid > 100, "{valid}");
+}
+
 #[test]
 fn offline_defaults_are_those_of_the_api_server() {
     for (json, _, limits) in samples(1000) {
