@@ -1,4 +1,4 @@
-//! Reads the files of `-f`, and the metadata by which their objects are selected.
+//! Names the files of `-f`, and reads the metadata by which their objects are selected.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -12,15 +12,6 @@ pub(crate) struct Metadata {
     pub(crate) name: String,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, serde::de::IgnoredAny>,
-}
-
-/// The objects in all of `paths`.
-pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Object>> {
-    let mut objects = Vec::new();
-    for path in paths {
-        objects.append(&mut seaworthy_manifest::read_path(path)?);
-    }
-    Ok(objects)
 }
 
 /// The paths as an error names them.

@@ -46,7 +46,7 @@ pub(crate) fn status(status: &Status) -> Result<Outcome> {
         "`status -f` judges the file itself and uses no cluster. To judge the live objects that a file names, \
          use `wait -f FILE --timeout 0`"
     );
-    let objects = files::read(&options.files)?;
+    let objects = seaworthy_manifest::read_inputs(&options.files)?;
     let mut filters = filters(options, &objects)?;
     let dump = Dump::decode(&objects, &mut filters, options)?;
     let absent: Vec<_> = filters.iter().filter(|filter| !filter.matched && filter.name.is_some()).collect();
@@ -214,9 +214,6 @@ fn has_readiness(object: &Object) -> Result<bool> {
 
 fn why_empty(objects: &[Object], options: &Common) -> String {
     const SHOWN_KINDS: usize = 8;
-    if objects.is_empty() {
-        return format!("no workload in it: it holds no object at all. Save some with {HOW_TO_SAVE}");
-    }
     if !options.objects.is_empty() || options.selector.is_some() || options.only_namespace().is_some() {
         return "no workload in it matches the given kinds, namespace and labels".to_owned();
     }

@@ -23,6 +23,10 @@ impl Error {
         Self::new(format_args!("{file}:{line}"), cause)
     }
 
+    pub(crate) fn empty(input: &str) -> Self {
+        Self::new(input, "it holds no Kubernetes object; did the command that writes it fail?")
+    }
+
     pub(crate) fn too_deep(file: &str, line: usize) -> Self {
         Self::at(file, line, format_args!("nested deeper than the limit of {} levels", crate::MAX_DEPTH))
     }

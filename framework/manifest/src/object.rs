@@ -84,6 +84,34 @@ impl Object {
         })
     }
 
+    /// The object as a tree, without its nulls: Helm leaves many, and the API server reads them as absent.
+    pub fn tree(&self) -> Result<Value, Error> {
+        let mut tree = self.decode()?;
+        remove_nulls_and_null_items(&mut tree);
+        Ok(tree)
+    }
+
+    /// Decodes `tree`, which is a changed copy or a part of this object, with errors that name the object.
+    pub fn decode_tree<T: DeserializeOwned>(&self, tree: &Value) -> Result<T, Error> {
+        // Only a failure pays for tracking the path.
+        T::deserialize(tree).or_else(|_| {
+            serde_path_to_error::deserialize(tree).map_err(|failed| self.error(failed.path(), failed.inner()))
+        })
+    }
+
+    /// Refuses a name or a namespace that is longer than the API server allows for a workload.
+    pub fn check_name(&self) -> Result<(), Error> {
+        let namespace = self.namespace().unwrap_or_default();
+        for (field, value, limit) in
+            [("metadata.name", self.name(), 253), ("metadata.namespace", namespace, 63)]
+        {
+            if value.len() > limit {
+                return Err(self.error(field, format_args!("longer than the limit of {limit} characters")));
+            }
+        }
+        Ok(())
+    }
+
     /// An error about one of this object's fields, for the caller's own checks.
     pub fn error(&self, field: impl Display, cause: impl Display) -> Error {
         Error::new(self, format_args!("{field}: {cause}"))
@@ -97,6 +125,18 @@ fn remove_nulls(value: &mut Value) {
             fields.values_mut().for_each(remove_nulls);
         }
         Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
+fn remove_nulls_and_null_items(value: &mut Value) {
+    let keep = |child: &mut Value| {
+        remove_nulls_and_null_items(child);
+        !child.is_null()
+    };
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| keep(field)),
+        Value::Array(items) => items.retain_mut(keep),
         _ => {}
     }
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::error::json_cause;
+use crate::size::{self, Budget, Size};
 use crate::text::count_lines;
-use crate::{Error, Object, json};
+use crate::{Error, MAX_DEPTH, Object};
 
 /// One top-level value of the input, as valid JSON.
 pub(crate) struct Document {
@@ -51,21 +52,26 @@ impl Json {
     }
 }
 
-pub(crate) fn objects(file: &str, documents: &[Document]) -> Result<Vec<Object>, Error> {
-    let mut splitter = Splitter { file: file.into(), objects: Vec::new() };
+pub(crate) fn add_objects(
+    file: &str,
+    documents: &[Document],
+    budget: &mut Budget,
+    objects: &mut Vec<Object>,
+) -> Result<(), Error> {
+    let mut splitter = Splitter { file: file.into(), budget, objects };
     for document in documents {
-        if json::is_too_deep(document.json.as_str()) {
+        let size = Size::of(document.json.as_str().as_bytes());
+        if size.depth > MAX_DEPTH {
             return Err(Error::too_deep(file, document.line));
         }
-        if !is_helm_notice(document) {
-            splitter.add(document, None)?;
-        }
+        splitter.budget.add_decoded(size).map_err(|cause| Error::at(file, document.line, cause))?;
+        splitter.add(document, None)?;
     }
-    Ok(splitter.objects)
+    Ok(())
 }
 
 /// Some versions of Helm print what they pulled from an OCI registry ahead of the manifests.
-fn is_helm_notice(document: &Document) -> bool {
+pub(crate) fn is_helm_notice(document: &Document) -> bool {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Notice {
@@ -107,12 +113,13 @@ struct ItemType<'a> {
     kind: &'a str,
 }
 
-struct Splitter {
+struct Splitter<'a> {
     file: Arc<str>,
-    objects: Vec<Object>,
+    budget: &'a mut Budget,
+    objects: &'a mut Vec<Object>,
 }
 
-impl Splitter {
+impl Splitter<'_> {
     fn add(&mut self, document: &Document, item_type: Option<ItemType>) -> Result<(), Error> {
         let text = document.json.as_str();
         let error = |cause: &str| Error::at(&self.file, document.line, cause);
@@ -159,6 +166,11 @@ impl Splitter {
         if !is_possible_kind(&object) {
             return Err(object
                 .error("kind", format_args!("{:?} is not a kind, such as Pod or NodePool", object.kind)));
+        }
+        size::check_object(text).map_err(|cause| Error::new(&object, cause))?;
+        if object.inherits_type {
+            let inherited = Size::of_text(object.api_version.len() + object.kind.len());
+            self.budget.add_decoded(inherited).map_err(|cause| Error::new(&object, cause))?;
         }
         self.objects.push(object);
         Ok(())

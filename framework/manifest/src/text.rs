@@ -2,14 +2,15 @@
 
 use std::io::Read;
 
-use crate::{Error, MAX_BYTES};
+use crate::Error;
+use crate::size::TooLarge;
 
 const FIRST_CHUNK: u64 = 4096;
 
-/// Reads all of `input`. `size` is its length if that is known, else 0.
-pub(crate) fn read(name: &str, mut input: impl Read, size: u64) -> Result<String, Error> {
-    let too_large = || Error::new(name, format_args!("larger than the limit of {} GiB", MAX_BYTES >> 30));
-    if size > MAX_BYTES as u64 {
+/// Reads all of `input`, up to `limit` bytes. `size` is its length if that is known, else 0.
+pub(crate) fn read(name: &str, mut input: impl Read, size: u64, limit: usize) -> Result<String, Error> {
+    let too_large = || Error::new(name, TooLarge::Input);
+    if size > limit as u64 {
         return Err(too_large());
     }
     let mut bytes = Vec::with_capacity(size as usize);
@@ -17,9 +18,9 @@ pub(crate) fn read(name: &str, mut input: impl Read, size: u64) -> Result<String
     if bytes.windows(3).any(|run| run == [0; 3]) {
         return Err(Error::new(name, "not YAML or JSON in UTF-8 or UTF-16: it holds binary data"));
     }
-    let room = MAX_BYTES + 1 - bytes.len();
+    let room = (limit + 1).saturating_sub(bytes.len());
     input.take(room as u64).read_to_end(&mut bytes).map_err(|cause| Error::new(name, cause))?;
-    if bytes.len() > MAX_BYTES {
+    if bytes.len() > limit {
         return Err(too_large());
     }
     decode(name, bytes).map(without_marks)

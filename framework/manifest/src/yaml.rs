@@ -8,12 +8,13 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
+use crate::size::{self, Budget, Size};
 use crate::split::{Document, Json, Lines};
-use crate::{Error, MAX_BYTES, MAX_DEPTH, scalar};
+use crate::{Error, MAX_DEPTH, scalar};
 
 type Entries<'a> = BTreeMap<String, &'a RawValue>;
 
-pub(crate) fn documents(file: &str, text: &str) -> Result<Vec<Document>, Error> {
+pub(crate) fn documents(file: &str, text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
     let mut options = Options::default();
     options.emit_comments = false;
     options.block_scalar_eof_without_line_feed = true;
@@ -23,7 +24,8 @@ pub(crate) fn documents(file: &str, text: &str) -> Result<Vec<Document>, Error> 
         line: 1,
         out: Vec::new(),
         anchors: HashMap::new(),
-        copy_budget: text.len().saturating_mul(100).saturating_add(16 << 20).min(MAX_BYTES),
+        budget,
+        copied_into_object: Size::default(),
         item_lines: Vec::new(),
     };
     let mut documents = Vec::new();
@@ -43,8 +45,8 @@ struct Converter<'a> {
     line: usize,
     out: Vec<u8>,
     anchors: HashMap<usize, Vec<u8>>,
-    /// How many more bytes anchors and aliases may copy.
-    copy_budget: usize,
+    budget: &'a mut Budget,
+    copied_into_object: Size,
     item_lines: Vec<usize>,
 }
 
@@ -73,6 +75,7 @@ impl<'a> Converter<'a> {
 
     fn document(&mut self, root: Event<'a>) -> Result<Option<Document>, Error> {
         let line = self.line;
+        self.copied_into_object = Size::default();
         self.node(root, 0, true)?;
         self.anchors = HashMap::new();
         let item_lines = Lines::Listed(std::mem::take(&mut self.item_lines));
@@ -94,7 +97,7 @@ impl<'a> Converter<'a> {
             _ => return Err(self.error("invalid YAML: expected a value")),
         }
         if let Some(id) = anchor {
-            self.spend(self.out.len() - start)?;
+            self.count_copy(Size::of_text(self.out.len() - start))?;
             self.anchors.insert(id, self.out[start..].to_vec());
         }
         Ok(())
@@ -117,18 +120,17 @@ impl<'a> Converter<'a> {
     }
 
     fn alias(&mut self, id: usize) -> Result<(), Error> {
-        let length =
-            self.anchors.get(&id).ok_or_else(|| self.error("an alias is inside its own anchor"))?.len();
-        self.spend(length)?;
+        let json = self.anchors.get(&id).ok_or_else(|| self.error("an alias is inside its own anchor"))?;
+        let size = Size::of(json);
+        self.copied_into_object = self.copied_into_object + size;
+        size::check_copied_into_object(self.copied_into_object).map_err(|cause| self.error(cause))?;
+        self.count_copy(size)?;
         self.out.extend_from_slice(&self.anchors[&id]);
         Ok(())
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Error> {
-        let left = self.copy_budget.checked_sub(bytes);
-        self.copy_budget = left
-            .ok_or_else(|| self.error("aliases expand past the limit of 16 MiB plus 100 times the input"))?;
-        Ok(())
+    fn count_copy(&mut self, size: Size) -> Result<(), Error> {
+        self.budget.add_copy(size).map_err(|cause| self.error(cause))
     }
 
     fn sequence(&mut self, depth: usize, holds_items: bool) -> Result<(), Error> {
@@ -141,6 +143,7 @@ impl<'a> Converter<'a> {
             }
             if holds_items {
                 self.item_lines.push(self.line);
+                self.copied_into_object = Size::default();
             }
             self.node(event, depth + 1, false)?;
             self.out.push(b',');
@@ -182,6 +185,7 @@ impl<'a> Converter<'a> {
         let text = |key: &Range<usize>| &self.out[key.clone()];
         keys.sort_unstable_by_key(text);
         if merged || keys.windows(2).any(|pair| text(&pair[0]) == text(&pair[1])) {
+            self.count_copy(Size::of_text(self.out.len() - start))?;
             let json = self.out.split_off(start);
             let last_of_each: Entries = serde_json::from_slice(&json).map_err(|cause| self.error(cause))?;
             serde_json::to_writer(&mut self.out, &last_of_each).map_err(|cause| self.error(cause))?;

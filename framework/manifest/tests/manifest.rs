@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use seaworthy_manifest::{read_bytes, read_path, read_str};
+use seaworthy_manifest::{check_limit_range, check_pod_spec, read_bytes, read_inputs, read_path, read_str};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -179,4 +179,99 @@ fn a_hundred_thousand_pods_are_within_the_limits() {
     );
     let objects = read_str("f", &text).unwrap();
     assert_eq!((objects.len(), objects[99_999].line()), (100_000, 100_003));
+}
+
+/// Anchors `a0` to `a{levels}`, of which the last stands for 8 times 10 to the `levels` small mappings.
+fn anchors(levels: usize) -> String {
+    let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
+    format!("a0: &a0 [{}]\n{}", "{a: 0},".repeat(8), String::from_iter((1..=levels).map(level)))
+}
+
+#[test]
+fn the_limits_bound_the_decoded_size() {
+    let padding = format!("# {}\n", "x".repeat(200_000));
+    let list = |item: &str, count| {
+        format!("kind: PodList\napiVersion: v1\n{}items:\n{}", anchors(2), item.repeat(count))
+    };
+    let inherited = json!({"kind": format!("{}List", "A".repeat(50_000)), "apiVersion": "v1", "items": vec![json!({}); 1000]});
+    for (input, expected) in [
+        (format!("{POD}{}", anchors(5)), "f:7: aliases expand past the limit of 16 MiB for one object"),
+        (format!("{padding}{POD}{}", anchors(5)), "aliases expand past the limit of 16 MiB for one object"),
+        (format!("{POD}{}---\n", anchors(3)).repeat(20), "aliases expand past the limit of 16 MiB plus"),
+        (list("- spec: *a2\n", 200), "aliases expand past the limit of 16 MiB plus"),
+        (list("- <<: {spec: *a2}\n", 200), "aliases expand past the limit of 16 MiB plus"),
+        (format!("{POD}v: [{}]", "{},".repeat(100_000)), "f:1: Pod: it has too many values"),
+        (format!("[{}]", "[],".repeat(200_000) + "[]"), "f:1: decoded, the input passes the limit"),
+        (inherited.to_string(), "decoded, the input passes the limit"),
+    ] {
+        assert!(error(&input).contains(expected), "{expected}: {}", error(&input));
+    }
+}
+
+#[test]
+fn many_files_share_the_limits() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = Vec::from_iter((0..20).map(|index| folder.path().join(format!("{index}.yaml"))));
+    files.iter().for_each(|file| std::fs::write(file, format!("{POD}{}", anchors(3))).unwrap());
+    assert_eq!(read_path(&files[0]).unwrap().len(), 1);
+    for outcome in [read_path(folder.path()), read_inputs(&files)] {
+        assert!(outcome.unwrap_err().to_string().contains("aliases expand"));
+    }
+}
+
+#[test]
+fn the_densest_objects_that_a_cluster_stores_are_within_the_limits() {
+    let fields = |count, value: Value| {
+        Value::Object((0..count).map(|index| (format!("f:{index}"), value.clone())).collect())
+    };
+    // etcd stores up to 1.5 MiB.
+    let schema = json!({"apiVersion": "v1", "kind": "Schema", "properties": fields(56_000, json!({"type": "string"}))});
+    assert!(schema.to_string().len() > 1_500_000);
+    assert_eq!(read_str("f", &schema.to_string()).unwrap().len(), 1);
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"managedFields": [fields(200, json!({}))]}});
+    assert_eq!(read_str("f", &pod.to_string().repeat(2000)).unwrap().len(), 2000);
+}
+
+#[test]
+fn each_input_must_hold_something() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    };
+    let full = file("full.yaml", POD);
+    let no_files = tempfile::tempdir().unwrap();
+    let texts = ["", "# Error: the chart failed\n---\n", "Pulled: example.com/chart:1.0\n", "null"];
+    let empty = texts.iter().enumerate().map(|(index, text)| file(&format!("{index}.yaml"), text));
+    for empty in empty.chain([no_files.path().to_owned()]) {
+        let expected = format!("{}: it holds no Kubernetes object", empty.display());
+        for inputs in [[&full, &empty], [&empty, &full]] {
+            assert!(read_inputs(&inputs).unwrap_err().to_string().starts_with(&expected));
+        }
+    }
+    let none_found = file("none.yaml", "{apiVersion: v1, kind: List, items: []}");
+    assert_eq!(read_inputs(&[&full, &none_found]).unwrap().len(), 1);
+    assert!(read_inputs(&[none_found]).is_err());
+    assert_eq!(read_inputs(&[folder.path()]).unwrap().len(), 1);
+}
+
+#[test]
+fn misspellings_that_no_schema_shows_are_named() {
+    let object = &read_str("f", POD).unwrap()[0];
+    let range = |item: Value| check_limit_range(object, &json!({"spec": {"limits": [item]}}));
+    let pod = |spec: Value| check_pod_spec(object, "spec", &spec);
+    for (outcome, expected) in [
+        (range(json!({"type": "container"})), "spec.limits[0].type: a type is Container"),
+        (range(json!({"type": "Pod", "max": {"memroy": 1}})), "spec.limits[0].max.memroy: a resource is"),
+        (pod(json!({"resources": {"limits": {"cpus": 1}}})), "spec.resources.limits.cpus: a resource is"),
+        (
+            pod(json!({"containers": [{"resources": {"requests": {"CPU": 1}}}]})),
+            "[0].resources.requests.CPU: ",
+        ),
+    ] {
+        assert!(outcome.unwrap_err().to_string().contains(expected), "{expected}");
+    }
+    range(json!({"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}})).unwrap();
+    range(json!({"type": "openshift.io/Image", "max": {"storage": "1Gi"}})).unwrap();
 }

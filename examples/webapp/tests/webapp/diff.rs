@@ -47,6 +47,10 @@ async fn diff_shows_what_a_pass_would_change_and_changes_nothing() -> Result {
     let (_, reordered) = proposed(&SHOP.replace("hello", "日本\u{202e}"));
     assert!(reordered.contains("日本") && !reordered.contains('\u{202e}'), "{reordered}");
     expect(proposed(&SHOP.replace("image:", "imago:")), 2, &["standard input:", "spec.image"]);
+    let saved = cluster.dir().join("shop.yaml");
+    std::fs::write(&saved, SHOP).unwrap();
+    let beside_a_file = diff_as(cluster.kubeconfig(), &["-f", saved.to_str().unwrap(), "-f", "-"], "");
+    expect(beside_a_file, 2, &["standard input: it holds no Kubernetes object"]);
     expect(stored(&["webapp/other"]), 2, &["\"webapp/other\" names no WebApp"]);
 
     // With the operator gone, what it would repair stays broken.

@@ -15,7 +15,6 @@ use super::{
 use crate::{
     Outcome,
     cli::Wait,
-    files,
     inventory::Inventory,
     report::{self, Report},
     say,
@@ -29,12 +28,7 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 pub(crate) async fn wait(wait: &Wait) -> Result<Outcome> {
     let options = &wait.common;
     ensure!(options.files.is_empty() || options.objects.is_empty(), "give either -f or KIND/NAME, not both");
-    let manifests = files::read(&options.files)?;
-    ensure!(
-        options.files.is_empty() || !manifests.is_empty(),
-        "{}: no workload in it: it holds no object at all",
-        files::describe(&options.files)
-    );
+    let manifests = seaworthy_manifest::read_inputs(&options.files)?;
     let deadline = Instant::now() + wait.timeout.min(YEAR);
 
     let mut cluster = Cluster::connect(options, None).await?;

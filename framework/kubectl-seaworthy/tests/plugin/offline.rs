@@ -134,7 +134,7 @@ async fn a_folder_of_yaml_and_json_is_one_input() {
 
 #[tokio::test]
 async fn a_file_without_a_workload_says_what_it_holds() {
-    status("", &[]).await.exits(2).says("standard input: no workload in it: it holds no object at all");
+    status("", &[]).await.exits(2).says("standard input: it holds no Kubernetes object");
     let mut objects = items(&["deploy-healthy"]).split_off(1);
     objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}));
     status("", &objects).await.exits(2).says("no workload in it").says("ConfigMap, Pod, ReplicaSet");

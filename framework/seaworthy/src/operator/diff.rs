@@ -36,10 +36,9 @@ impl Operator {
         let subjects = if flags.filename.is_empty() {
             Subjects::Stored { names: flags.names, namespace: flags.namespace }
         } else {
-            let files =
-                flags.filename.iter().map(seaworthy_manifest::read_path).collect::<Result<Vec<_>, _>>();
+            let objects = seaworthy_manifest::read_inputs(&flags.filename);
             Subjects::Proposed {
-                objects: files.map_err(|error| Error::run("read the resources", &error))?.concat(),
+                objects: objects.map_err(|error| Error::run("read the resources", &error))?,
                 namespace: flags.namespace.unwrap_or_else(|| config.default_namespace.clone()),
             }
         };

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
-use seaworthy_manifest::{Error, Object};
+use seaworthy::k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use seaworthy_manifest::{Error, FieldChecker, Object, Strictness, check_limit_range, check_pod_spec};
 use seaworthy_override_mutator::{LimitRangeItem, Overrides, Pod, Resource};
+use seaworthy_quantity::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,6 +20,7 @@ pub(super) struct Input {
     pub(super) workloads: Vec<Workload>,
     /// How many objects of each other kind there are.
     pub(super) skipped: BTreeMap<String, u64>,
+    pub(super) warnings: Vec<String>,
     /// Namespace, kind and name of each workload whose pods are in the input in another form.
     owners: HashSet<(String, String, String)>,
 }
@@ -39,10 +43,8 @@ pub(super) struct Workload {
 
 impl Input {
     pub(super) fn read(files: &[PathBuf]) -> Result<Self, Error> {
-        let mut objects = Vec::new();
-        for file in files {
-            objects.extend(seaworthy_manifest::read_path(file)?);
-        }
+        let objects = seaworthy_manifest::read_inputs(files)?;
+        let mut checker = FieldChecker::new::<ObjectMeta>();
         let mut input = Self::default();
         let mut seen = HashSet::new();
         // Backwards, so that the last of two objects of one name counts, as it would for `kubectl apply`.
@@ -52,9 +54,11 @@ impl Input {
             if header.metadata.name.is_none()
                 || seen.insert((object.group(), object.kind(), namespace, object.name()))
             {
+                check_fields(object, &mut checker)?;
                 input.add(object, namespace, header.metadata)?;
             }
         }
+        input.warnings.extend(checker.warnings());
         input.workloads.reverse();
         input
             .workloads
@@ -114,7 +118,7 @@ impl Input {
                 self.namespace(namespace).limits.extend(object.decode::<WithSpec<LimitRange>>()?.spec.limits)
             }
             ("autoscaling.openshift.io", "ResourceOverride") => {
-                let resource: ResourceOverride = decode_strictly(object, "/spec/podResourceOverride")?;
+                let resource: ResourceOverride = object.decode()?;
                 resource.selector().map_err(|cause| object.error("spec", cause))?;
                 self.namespace(namespace).overrides.push(resource);
             }
@@ -122,8 +126,7 @@ impl Input {
                 if object.name() != SINGLETON {
                     return Err(object.error("metadata.name", format_args!("must be {SINGLETON}")));
                 }
-                let resource: ClusterResourceOverride =
-                    decode_strictly(object, "/spec/podResourceOverride/spec")?;
+                let resource: ClusterResourceOverride = object.decode()?;
                 let overrides = resource.spec.pod_resource_override.spec;
                 overrides.validate().map_err(|cause| object.error("spec.podResourceOverride.spec", cause))?;
                 self.cluster = Some(overrides);
@@ -140,37 +143,63 @@ impl Input {
     }
 }
 
-/// A misspelt percent would otherwise preview as one that is off.
-fn decode_strictly<T: serde::de::DeserializeOwned>(object: &Object, settings: &str) -> Result<T, Error> {
-    let (decoded, json) = (object.decode()?, object.decode::<Value>()?);
-    let mut unknown = None;
-    if let Some(fields) = json.pointer(settings) {
-        let _: Result<Overrides, _> =
-            serde_ignored::deserialize(fields, |path| unknown = Some(path.to_string()));
-    }
-    match unknown {
-        Some(field) => {
-            Err(object.error(format_args!("{}.{field}", settings[1..].replace('/', ".")), "unknown field"))
+/// A misspelt percent would otherwise preview as one that is off, and misspelt resources as none.
+fn check_fields(object: &Object, checker: &mut FieldChecker) -> Result<(), Error> {
+    use Strictness::{Lenient, Strict};
+    type Check = fn(&mut FieldChecker, &Object, &Value, Strictness) -> Result<(), Error>;
+    const TEMPLATE: Option<&str> = Some("spec.template.spec");
+
+    let (check, strictness, pod_spec): (Check, _, _) = match (object.group(), object.kind()) {
+        ("", "Pod") => (FieldChecker::check::<core::Pod>, Lenient, Some("spec")),
+        ("", "ReplicationController") => {
+            (FieldChecker::check::<core::ReplicationController>, Lenient, TEMPLATE)
         }
-        None => Ok(decoded),
+        ("apps", "Deployment") => (FieldChecker::check::<apps::Deployment>, Lenient, TEMPLATE),
+        ("apps", "StatefulSet") => (FieldChecker::check::<apps::StatefulSet>, Lenient, TEMPLATE),
+        ("apps", "ReplicaSet") => (FieldChecker::check::<apps::ReplicaSet>, Lenient, TEMPLATE),
+        ("apps", "DaemonSet") => (FieldChecker::check::<apps::DaemonSet>, Lenient, TEMPLATE),
+        ("batch", "Job") => (FieldChecker::check::<batch::Job>, Lenient, TEMPLATE),
+        ("batch", "CronJob") => {
+            (FieldChecker::check::<batch::CronJob>, Lenient, Some("spec.jobTemplate.spec.template.spec"))
+        }
+        ("", "Namespace") => (FieldChecker::check::<core::Namespace>, Lenient, None),
+        ("", "LimitRange") => (FieldChecker::check::<core::LimitRange>, Lenient, None),
+        ("autoscaling.openshift.io", "ResourceOverride") => {
+            (FieldChecker::check::<ResourceOverride>, Strict, None)
+        }
+        ("operator.autoscaling.openshift.io", "ClusterResourceOverride") => {
+            (FieldChecker::check::<ClusterResourceOverride>, Strict, None)
+        }
+        _ => return Ok(()),
+    };
+    object.check_name()?;
+    let mut json = object.tree()?;
+    // OpenShift's type has these, with no meaning.
+    if let Some(Value::Object(fields)) = json.pointer_mut("/spec/podResourceOverride") {
+        fields.retain(|field, _| !["apiVersion", "kind", "metadata"].contains(&field.as_str()));
     }
+    check(checker, object, &json, strictness)?;
+    if object.kind() == "LimitRange" {
+        check_limit_range(object, &json)?;
+    }
+    let Some(path) = pod_spec else { return Ok(()) };
+    check_pod_spec(object, path, path.split('.').fold(&json, |parent, field| &parent[field]))
 }
 
 fn check(object: &Object, pod: &Pod) -> Result<(), Error> {
     if pod.containers().next().is_none() {
         return Err(object.error("containers", "there must be at least one"));
     }
-    for container in pod.containers() {
-        for resource in Resource::ALL {
-            if [container.request(resource), container.limit(resource)]
-                .iter()
-                .flatten()
-                .any(|it| it.is_negative())
-            {
-                return Err(object.error(
-                    format_args!("container {}", container.name()),
-                    format_args!("{resource} is negative"),
-                ));
+    for resource in Resource::ALL {
+        let negative = format_args!("{resource} is negative");
+        let is_negative =
+            |values: [Option<Quantity>; 2]| values.iter().flatten().any(|value| value.is_negative());
+        if is_negative([pod.pod_level_request(resource), pod.pod_level_limit(resource)]) {
+            return Err(object.error("pod-level resources", negative));
+        }
+        for container in pod.containers() {
+            if is_negative([container.request(resource), container.limit(resource)]) {
+                return Err(object.error(format_args!("container {}", container.name()), negative));
             }
         }
     }

@@ -81,6 +81,7 @@ impl Preview {
 
         let mut report = Report::default();
         report.skipped = input.skipped;
+        report.warnings = input.warnings;
         let unlisted = input::Namespace::default();
         for mut workload in input.workloads {
             let namespace = input.namespaces.get(&workload.namespace).unwrap_or(&unlisted);

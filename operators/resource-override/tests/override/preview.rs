@@ -84,7 +84,8 @@ fn bad_input_is_refused_with_its_place_and_cause() {
         let error = preview(&SHOP.replace(from, to), &[]).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
-    assert!(preview("", &[HALF]).unwrap_err().contains("no running pods"));
+    let no_pods = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}";
+    assert!(preview(no_pods, &[HALF]).unwrap_err().contains("no running pods"));
 }
 
 #[test]

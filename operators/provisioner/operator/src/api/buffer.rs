@@ -7,6 +7,8 @@ use super::{Amounts, Invalid};
 
 const ACTIVE_CAPACITY: &str = "buffer.x-k8s.io/active-capacity";
 const MAX_REPLICAS: i64 = 10_000;
+/// The most that the names and claims of one buffer's pods may take.
+const MAX_BYTES: usize = 32 << 20;
 
 /// Which pods to keep room for, and how many.
 #[seaworthy::resource(
@@ -149,6 +151,10 @@ impl CapacityBuffer {
                 ));
             }
         };
+        if pods.peek().map_or(0, Pod::unshared_bytes).saturating_mul(count as usize) > MAX_BYTES {
+            let cause = format!("{count} pods of this template would take over {} MiB", MAX_BYTES >> 20);
+            return Err(Invalid::new("spec", cause));
+        }
         let mut owner = Owner::default();
         (owner.api_version, owner.kind) = ("autoscaling.x-k8s.io/v1beta1".into(), "CapacityBuffer".into());
         (owner.name, owner.uid) = (name.clone(), self.uid().unwrap_or_default());

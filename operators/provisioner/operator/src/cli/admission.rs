@@ -1,14 +1,27 @@
 //! What the API server's admission would add to a pod spec from a file: its priority, and its runtime's overhead.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use serde_json::{Value, json};
+use seaworthy_manifest::{Error, Object};
+use serde_json::{Map, Value, json};
+
+use super::copies::{Copies, ENTRY_BYTES, bytes_of};
+use super::workloads::namespace;
 
 #[derive(Default)]
 pub(super) struct Admission {
     priorities: HashMap<String, i64>,
     default_priority: Option<i64>,
     runtimes: HashMap<String, Value>,
+    /// By namespace.
+    defaults: HashMap<String, Defaults>,
+}
+
+/// The resources that LimitRanges can add to each container.
+#[derive(Default)]
+struct Defaults {
+    names: HashSet<String>,
+    bytes: usize,
 }
 
 impl Admission {
@@ -20,8 +33,38 @@ impl Admission {
         }
     }
 
-    pub(super) fn add_runtime_class(&mut self, name: &str, class: Value) {
-        self.runtimes.insert(name.to_owned(), class);
+    pub(super) fn add_runtime_class(&mut self, name: &str, class: &Value) {
+        let added = json!({"overhead": class["overhead"], "scheduling": class["scheduling"]});
+        self.runtimes.insert(name.to_owned(), added);
+    }
+
+    pub(super) fn add_limit_range(&mut self, namespace: &str, range: &Value) {
+        let defaults = self.defaults.entry(namespace.to_owned()).or_default();
+        let items = range["spec"]["limits"].as_array().into_iter().flatten();
+        let amounts = items.filter_map(Value::as_object).flat_map(Map::values).filter_map(Value::as_object);
+        for name in amounts.flat_map(Map::keys) {
+            if defaults.names.insert(name.clone()) {
+                defaults.bytes += ENTRY_BYTES + name.len();
+            }
+        }
+    }
+
+    /// Counts what LimitRanges and a RuntimeClass will copy into the spec at `path`.
+    pub(super) fn count_copies(
+        &self,
+        object: &Object,
+        path: &str,
+        spec: &Value,
+        copies: &mut Copies,
+    ) -> Result<(), Error> {
+        if let Some(defaults) = self.defaults.get(namespace(object)) {
+            let lists = ["containers", "initContainers"].into_iter().filter_map(|list| spec[list].as_array());
+            copies.add(object, &format!("{path}.containers"), lists.map(Vec::len).sum(), defaults.bytes)?;
+        }
+        if let Some(runtime) = spec["runtimeClassName"].as_str().and_then(|name| self.runtimes.get(name)) {
+            copies.add(object, &format!("{path}.runtimeClassName"), 1, bytes_of(runtime))?;
+        }
+        Ok(())
     }
 
     /// Returns a sentence on each class that the spec names and the input lacks.

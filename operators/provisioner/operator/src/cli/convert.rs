@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use seaworthy::schemars::JsonSchema;
-use seaworthy_manifest::Object;
+use seaworthy_manifest::{FieldChecker, Object, Strictness};
 use seaworthy_planner::label;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::fields::{Checker, Rigour, decode, tree};
+use super::copies::{Copies, ENTRY_BYTES, bytes_of};
 use super::pools::PROVISIONER_NAME;
 use super::{Error, print, printable};
 use crate::api::{Amounts, NodePool, Requirement, Taint};
 
 /// The most selector terms that one old selector may become.
 const MAX_TERMS: usize = 1000;
+/// What the smallest JSON mapping takes.
+const MAPPING_BYTES: usize = 640;
 
 const KUBELET_FIELDS: [&str; 13] = [
     "clusterDNS",
@@ -147,7 +150,7 @@ impl Provisioner {
             "weight": spec.weight,
             "disruption": {"consolidationPolicy": policy, "consolidateAfter": after},
         }});
-        decode(object, &pool)
+        object.decode_tree(&pool)
     }
 }
 
@@ -160,13 +163,15 @@ fn duration(seconds: Option<u32>) -> String {
 }
 
 pub(super) fn run(objects: &[Object]) -> Result<ExitCode, Error> {
-    let (mut checker, mut documents) = (Checker::default(), Vec::new());
+    let mut checker = FieldChecker::new::<ObjectMeta>();
+    let mut copies = Copies::default();
+    let mut documents = Vec::new();
     for object in
         objects.iter().filter(|it| it.api_version() == "karpenter.sh/v1alpha5" && it.kind() == "Provisioner")
     {
-        let json = tree(object)?;
-        checker.check::<Provisioner>(object, &json, Rigour::Strict)?;
-        let provisioner: Provisioner = decode(object, &json)?;
+        let json = object.tree()?;
+        checker.check::<Provisioner>(object, &json, Strictness::Strict)?;
+        let provisioner: Provisioner = object.decode_tree(&json)?;
         let pool = provisioner.node_pool(object)?;
         pool.to_model().map_err(|invalid| super::pools::blame(object, invalid))?;
 
@@ -188,10 +193,16 @@ pub(super) fn run(objects: &[Object]) -> Result<ExitCode, Error> {
             let template = objects
                 .iter()
                 .rfind(|it| it.kind() == "AWSNodeTemplate" && it.kind() == kind && it.name() == name);
-            settings = template.map(tree).transpose()?.and_then(|json| json["spec"].as_object().cloned());
+            let template = template.map(Object::tree).transpose()?.unwrap_or_default();
+            copies.add(object, "spec.providerRef", 1, bytes_of(&template))?;
+            settings = template["spec"].as_object().cloned();
             notes.extend(
                 settings.is_none().then(|| format!("spec.providerRef: {kind} {name} is not in the input")),
             );
+        }
+        for (key, selector) in settings.iter().flatten().filter(|(key, _)| key.ends_with("Selector")) {
+            let terms = selector.as_object().map(count_terms).filter(|terms| *terms <= MAX_TERMS);
+            copies.add(object, key, terms.unwrap_or(0), longest_term(selector))?;
         }
         let class =
             node_class(settings.unwrap_or_default(), &provisioner.spec.kubelet_configuration, &mut notes);
@@ -217,7 +228,7 @@ pub(super) fn run(objects: &[Object]) -> Result<ExitCode, Error> {
         .iter()
         .filter(|it| !["karpenter.sh", "apiextensions.k8s.io"].contains(&it.group()) && it.kind() != "Node")
     {
-        let text = tree(object)?.to_string();
+        let text = object.tree()?.to_string();
         for (old, new) in RENAMED.iter().filter(|(old, _)| text.contains(&format!("\"{old}\""))) {
             eprintln!(
                 "warning: {}",
@@ -299,6 +310,9 @@ fn node_class(
 
 /// A selector's entries all had to match, and commas separated the alternatives of each. Terms are alternatives.
 fn terms(selector: &Map<String, Value>) -> Option<Value> {
+    if count_terms(selector) > MAX_TERMS {
+        return None;
+    }
     let mut terms = vec![json!({})];
     for (key, value) in selector {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -313,7 +327,20 @@ fn terms(selector: &Map<String, Value>) -> Option<Value> {
             term
         };
         let all = terms.iter().flat_map(|term| text.split(',').map(|it| with(term, it.trim())));
-        terms = all.take(MAX_TERMS + 1).collect();
+        terms = all.collect();
     }
-    (terms.len() <= MAX_TERMS).then(|| terms.into())
+    Some(terms.into())
+}
+
+fn count_terms(selector: &Map<String, Value>) -> usize {
+    selector.values().map(|value| value.to_string().split(',').count()).fold(1, usize::saturating_mul)
+}
+
+/// The most bytes that one of a selector's terms takes.
+fn longest_term(selector: &Value) -> usize {
+    let entry = |(key, value): (&String, &Value)| {
+        ENTRY_BYTES + key.len() + value.to_string().split(',').map(str::len).max().unwrap_or(0)
+    };
+    // Two mappings hold its entries.
+    2 * MAPPING_BYTES + selector.as_object().into_iter().flatten().map(entry).sum::<usize>()
 }

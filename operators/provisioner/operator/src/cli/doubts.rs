@@ -5,8 +5,6 @@ use seaworthy_planner::Catalog;
 use seaworthy_planner::model::Pool;
 use serde_json::Value;
 
-use super::fields::tree;
-
 const AWS_LABELS: &str = "karpenter.k8s.aws/instance-";
 const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 
@@ -43,15 +41,12 @@ pub(super) fn of_skipped(object: &Object) -> Result<Option<String>, Error> {
         }
         None => {}
     }
-    let spec = &tree(object)?["spec"];
+    let spec = &object.tree()?["spec"];
     Ok(match kind {
         "EC2NodeClass" | "AWSNodeTemplate" => {
             let fields = ["blockDeviceMappings", "instanceStorePolicy", "kubelet"];
             let set: Vec<_> = fields.into_iter().filter(|field| spec.get(field).is_some()).collect();
             (!set.is_empty()).then(|| format!("{object}: {}", ignored_settings(&set.join(" and "))))
-        }
-        "HorizontalPodAutoscaler" if spec["minReplicas"].as_i64().is_some_and(|least| least > 1) => {
-            Some(format!("{object}: minReplicas is ignored; a workload counts by its own replicas, or as 1"))
         }
         _ if spec["template"]["spec"]["containers"].is_array() => Some(format!(
             "{object}: it has a pod template, but {} {kind} is not a workload that a plan reads",
@@ -64,34 +59,6 @@ pub(super) fn of_skipped(object: &Object) -> Result<Option<String>, Error> {
 /// A sentence on node settings, such as a kubelet's, that would change what a node can hold.
 pub(super) fn ignored_settings(fields: &str) -> String {
     format!("the plan ignores {fields}, and gives each node a 20Gi disk and the default kubelet settings")
-}
-
-/// Refuses what the API server would in a pod spec at `path`, where it would otherwise just give a wrong plan.
-pub(super) fn check_pod(object: &Object, path: &str, spec: &Value) -> Result<(), Error> {
-    for list in ["containers", "initContainers"] {
-        for (index, container) in spec[list].as_array().into_iter().flatten().enumerate() {
-            let field = |rest: &str| format!("{path}.{list}[{index}].{rest}");
-            let policy = container["restartPolicy"].as_str();
-            if policy.is_some_and(|policy| !["Always", "OnFailure", "Never"].contains(&policy)) {
-                return Err(object.error(field("restartPolicy"), "unknown value; a sidecar has Always"));
-            }
-            for side in ["requests", "limits"] {
-                let mut names =
-                    container["resources"][side].as_object().into_iter().flat_map(|amounts| amounts.keys());
-                if let Some(name) = names.find(|name| !is_resource(name)) {
-                    let cause = "a resource is cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
-                    return Err(object.error(field(&format!("resources.{side}.{name}")), cause));
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-fn is_resource(name: &str) -> bool {
-    ["cpu", "memory", "ephemeral-storage"].contains(&name)
-        || name.starts_with("hugepages-")
-        || name.contains('/')
 }
 
 /// Warnings about a pod spec. They do not name it, so that many pods give one.

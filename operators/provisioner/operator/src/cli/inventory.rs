@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::{
-    apps::v1 as apps, batch::v1 as batch, core::v1 as core, node::v1 as node, policy::v1 as policy,
-    scheduling::v1 as scheduling, storage::v1 as storage,
+    apps::v1 as apps, autoscaling, batch::v1 as batch, core::v1 as core, node::v1 as node,
+    policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
 };
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use seaworthy::schemars::JsonSchema;
-use seaworthy_manifest::{Error, Object};
+use seaworthy_manifest::{Error, FieldChecker, Object, Strictness, check_limit_range, check_pod_spec};
 use seaworthy_planner::catalog::Table;
 use seaworthy_planner::model::{self, Node, Pod, PodTemplate, Pool};
 use seaworthy_planner::{Snapshot, label};
@@ -16,8 +17,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::admission::Admission;
+use super::autoscaler::Autoscaler;
 use super::convert::Provisioner;
-use super::fields::{Checker, Rigour, decode, tree};
+use super::copies::Copies;
 use super::pools::{Catalogs, PROVISIONER_NAME};
 use super::storage::Storage;
 use super::workloads::{self, MAX_PODS, Workload, namespace};
@@ -31,6 +33,7 @@ use crate::views::Machine;
 
 /// The most pools that one input may have.
 const MAX_POOLS: usize = 1_000;
+const MAX_LABEL_VALUE: usize = 63;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
@@ -66,12 +69,14 @@ impl Inventory {
         let mut reader = Reader {
             inventory: Self::default(),
             origin,
-            checker: Checker::default(),
+            checker: FieldChecker::new::<ObjectMeta>(),
             admission: Admission::default(),
+            copies: Copies::default(),
             catalogs: Catalogs::new(table),
             notes: BTreeSet::new(),
             claims: Vec::new(),
             workloads: Vec::new(),
+            autoscalers: HashMap::new(),
             templates: HashMap::new(),
             buffers: Vec::new(),
             storage: Storage::default(),
@@ -79,7 +84,8 @@ impl Inventory {
         };
         let mut objects = reader.distinct(objects);
         // What other objects refer to is read first.
-        let classes = ["PriorityClass", "RuntimeClass", "LimitRange", "SimulatedNodeClass"];
+        let classes =
+            ["PriorityClass", "RuntimeClass", "LimitRange", "SimulatedNodeClass", "HorizontalPodAutoscaler"];
         objects.sort_by_key(|object| !classes.contains(&object.kind()));
         for object in objects {
             match reader.add(object) {
@@ -121,13 +127,16 @@ impl Inventory {
 struct Reader<'a> {
     inventory: Inventory,
     origin: Origin,
-    checker: Checker,
+    checker: FieldChecker,
     admission: Admission,
+    copies: Copies,
     catalogs: Catalogs<'a>,
     /// Warnings that many objects may share.
     notes: BTreeSet<String>,
     claims: Vec<NodeClaim>,
     workloads: Vec<(&'a Object, Workload)>,
+    /// By namespace, and the kind and name of their workload.
+    autoscalers: HashMap<(&'a str, (String, String)), Autoscaler>,
     templates: HashMap<(&'a str, &'a str), PodTemplate>,
     buffers: Vec<(&'a Object, CapacityBuffer)>,
     storage: Storage<'a>,
@@ -145,7 +154,9 @@ impl<'a> Reader<'a> {
                 .entry((object.group(), kind, namespace(object), object.name()))
                 .or_insert(distinct.len());
             match distinct.get_mut(at).filter(|_| !object.name().is_empty()) {
-                Some(earlier) if object.kind() == "Namespace" || tree(earlier).ok() == tree(object).ok() => {
+                Some(earlier)
+                    if object.kind() == "Namespace" || earlier.tree().ok() == object.tree().ok() =>
+                {
                     *earlier = object
                 }
                 Some(earlier) => {
@@ -165,7 +176,7 @@ impl<'a> Reader<'a> {
     fn add(&mut self, object: &'a Object) -> Result<(), Error> {
         macro_rules! keep {
             ($kind:ty => $($list:ident).+) => {{
-                let decoded = self.read::<$kind, _>(object, Rigour::Lenient)?;
+                let decoded = self.read::<$kind, _>(object, Strictness::Lenient)?;
                 self.$($list).+.push(decoded);
             }};
         }
@@ -173,15 +184,20 @@ impl<'a> Reader<'a> {
             ("", "Pod") => self.add_pod(object)?,
             ("", "Node") => keep!(core::Node => inventory.machines),
             ("", "Namespace") => keep!(core::Namespace => inventory.namespaces),
-            ("", "LimitRange") => keep!(core::LimitRange => inventory.limit_ranges),
+            ("", "LimitRange") => {
+                let json = self.checked::<core::LimitRange>(object, Strictness::Lenient)?;
+                check_limit_range(object, &json)?;
+                self.inventory.limit_ranges.push(object.decode_tree(&json)?);
+                self.admission.add_limit_range(namespace(object), &json);
+            }
             ("", "PersistentVolumeClaim") => {
-                let json = self.checked::<core::PersistentVolumeClaim>(object, Rigour::Lenient)?;
-                decode::<model::VolumeClaim>(object, &json)?;
+                let json = self.checked::<core::PersistentVolumeClaim>(object, Strictness::Lenient)?;
+                object.decode_tree::<model::VolumeClaim>(&json)?;
                 self.storage.claims.push((object, json));
             }
             ("", "PersistentVolume") => {
-                let json = self.checked::<core::PersistentVolume>(object, Rigour::Lenient)?;
-                decode::<model::Volume>(object, &json)?;
+                let json = self.checked::<core::PersistentVolume>(object, Strictness::Lenient)?;
+                object.decode_tree::<model::Volume>(&json)?;
                 self.storage.volumes.push((object, json));
             }
             ("storage.k8s.io", "StorageClass") => keep!(storage::StorageClass => inventory.storage_classes),
@@ -192,29 +208,37 @@ impl<'a> Reader<'a> {
             ("policy", "PodDisruptionBudget") => keep!(policy::PodDisruptionBudget => inventory.pod_budgets),
             ("apps", "DaemonSet") => {
                 let json = self.admitted::<apps::DaemonSet>(object, "/spec/template/spec")?;
-                self.inventory.daemon_sets.push(decode(object, &json)?);
+                self.inventory.daemon_sets.push(object.decode_tree(&json)?);
             }
             ("apps", "Deployment") => self.add_workload::<apps::Deployment>(object)?,
             ("apps", "StatefulSet") => self.add_workload::<apps::StatefulSet>(object)?,
             ("apps", "ReplicaSet") => self.add_workload::<apps::ReplicaSet>(object)?,
             ("", "ReplicationController") => self.add_workload::<core::ReplicationController>(object)?,
             ("batch", "Job") => self.add_workload::<batch::Job>(object)?,
+            ("autoscaling", "HorizontalPodAutoscaler") => {
+                let autoscaler: Autoscaler = if object.api_version() == "autoscaling/v1" {
+                    self.read::<autoscaling::v1::HorizontalPodAutoscaler, _>(object, Strictness::Lenient)?
+                } else {
+                    self.read::<autoscaling::v2::HorizontalPodAutoscaler, _>(object, Strictness::Lenient)?
+                };
+                self.autoscalers.insert((namespace(object), autoscaler.target()), autoscaler);
+            }
             ("", "PodTemplate") => {
                 #[derive(serde::Deserialize)]
                 struct Wrapper {
                     template: PodTemplate,
                 }
                 let Wrapper { template } =
-                    decode(object, &self.admitted::<core::PodTemplate>(object, "/template/spec")?)?;
+                    object.decode_tree(&self.admitted::<core::PodTemplate>(object, "/template/spec")?)?;
                 self.templates.insert((namespace(object), object.name()), template);
             }
             ("scheduling.k8s.io", "PriorityClass") => {
-                let json = self.checked::<scheduling::PriorityClass>(object, Rigour::Lenient)?;
+                let json = self.checked::<scheduling::PriorityClass>(object, Strictness::Lenient)?;
                 self.admission.add_priority_class(object.name(), &json);
             }
             ("node.k8s.io", "RuntimeClass") => {
-                let json = self.checked::<node::RuntimeClass>(object, Rigour::Lenient)?;
-                self.admission.add_runtime_class(object.name(), json);
+                let json = self.checked::<node::RuntimeClass>(object, Strictness::Lenient)?;
+                self.admission.add_runtime_class(object.name(), &json);
             }
             _ => self.add_custom(object)?,
         }
@@ -224,42 +248,42 @@ impl<'a> Reader<'a> {
     fn add_custom(&mut self, object: &'a Object) -> Result<(), Error> {
         match (object.api_version(), object.kind()) {
             ("karpenter.sh/v1", "NodePool") => {
-                let mut json = self.checked::<NodePool>(object, Rigour::Strict)?;
+                let mut json = self.checked::<NodePool>(object, Strictness::Strict)?;
                 let status =
                     json.as_object_mut().and_then(|fields| fields.remove("status")).unwrap_or_default();
-                self.add_pool(object, &decode(object, &json)?, &status)?;
+                self.add_pool(object, &object.decode_tree(&json)?, &status)?;
             }
             ("karpenter.sh/v1beta1", "NodePool") => {
-                let mut json = tree(object)?;
+                let mut json = object.tree()?;
                 if beta::upgrade(&mut json) {
                     self.notes.insert(format!("{object}: {}", doubts::ignored_settings("kubelet")));
                 }
                 json.as_object_mut().and_then(|fields| fields.remove("status"));
                 json["apiVersion"] = "karpenter.sh/v1".into();
-                self.checker.check::<NodePool>(object, &json, Rigour::Strict)?;
-                self.add_pool(object, &decode(object, &json)?, &Value::Null)?;
+                self.checker.check::<NodePool>(object, &json, Strictness::Strict)?;
+                self.add_pool(object, &object.decode_tree(&json)?, &Value::Null)?;
             }
             ("karpenter.sh/v1beta1", "NodeClaim") => {
                 self.notes.insert("v1beta1 NodeClaims are skipped: only their Nodes count".into());
             }
             ("karpenter.sh/v1alpha5", "Provisioner") => {
-                let provisioner = self.read::<Provisioner, Provisioner>(object, Rigour::Strict)?;
+                let provisioner = self.read::<Provisioner, Provisioner>(object, Strictness::Strict)?;
                 let settings = provisioner.node_settings().map(|fields| doubts::ignored_settings(&fields));
                 self.notes.extend(settings.map(|note| format!("{object}: {note}")));
                 self.add_pool(object, &provisioner.node_pool(object)?, &Value::Null)?;
             }
             ("karpenter.sh/v1", "NodeClaim") => {
-                let claim = self.read::<NodeClaim, _>(object, Rigour::Strict)?;
+                let claim = self.read::<NodeClaim, _>(object, Strictness::Strict)?;
                 self.claims.push(claim);
             }
             ("seaworthy.dev/v1", "SimulatedNodeClass") => {
                 let SimulatedNodeClass { spec, .. } =
-                    self.read::<SimulatedNodeClass, _>(object, Rigour::Strict)?;
+                    self.read::<SimulatedNodeClass, _>(object, Strictness::Strict)?;
                 spec.check().map_err(|invalid| object.error(invalid.field, invalid.cause))?;
                 self.catalogs.classes.insert(object.name().to_owned(), spec);
             }
             ("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer") => {
-                let buffer = self.read::<CapacityBuffer, _>(object, Rigour::Strict)?;
+                let buffer = self.read::<CapacityBuffer, _>(object, Strictness::Strict)?;
                 self.buffers.push((object, buffer));
             }
             (other, "NodePool" | "NodeClaim" | "Provisioner") if object.group() == "karpenter.sh" => {
@@ -285,7 +309,7 @@ impl<'a> Reader<'a> {
 
     fn add_pod(&mut self, object: &'a Object) -> Result<(), Error> {
         let json = self.admitted::<core::Pod>(object, "/spec")?;
-        let mut pod: Pod = decode(object, &json)?;
+        let mut pod: Pod = object.decode_tree(&json)?;
         if pod.name.is_empty() {
             let prefix = json["metadata"]["generateName"]
                 .as_str()
@@ -295,7 +319,7 @@ impl<'a> Reader<'a> {
         // A pod that was never stored has yet to be given the defaults of its namespace.
         if pod.uid.is_empty() && pod.is_pending() && !self.inventory.limit_ranges.is_empty() {
             let (template, ranges): (PodTemplate, Vec<_>) =
-                (decode(object, &json)?, self.inventory.limit_ranges.iter().collect());
+                (object.decode_tree(&json)?, self.inventory.limit_ranges.iter().collect());
             if let Some(mut admitted) = template.pods(namespace(object), [pod.name.clone()], &ranges).next() {
                 admitted.owner = pod.owner;
                 pod = admitted;
@@ -306,7 +330,12 @@ impl<'a> Reader<'a> {
     }
 
     fn add_workload<K: JsonSchema>(&mut self, object: &'a Object) -> Result<(), Error> {
-        let workload = decode(object, &self.admitted::<K>(object, "/spec/template/spec")?)?;
+        let mut workload: Workload =
+            object.decode_tree(&self.admitted::<K>(object, "/spec/template/spec")?)?;
+        let target = (object.kind().to_owned(), object.name().to_owned());
+        if let Some(autoscaler) = self.autoscalers.get(&(namespace(object), target)) {
+            workload.spec.replicas = Some(autoscaler.scale(workload.spec.replicas.unwrap_or(1)));
+        }
         self.workloads.push((object, workload));
         Ok(())
     }
@@ -314,16 +343,19 @@ impl<'a> Reader<'a> {
     fn read<K: JsonSchema, T: DeserializeOwned>(
         &mut self,
         object: &Object,
-        rigour: Rigour,
+        strictness: Strictness,
     ) -> Result<T, Error> {
-        decode(object, &self.checked::<K>(object, rigour)?)
+        object.decode_tree(&self.checked::<K>(object, strictness)?)
     }
 
     /// The object, with its pod spec at `pointer` as admission would leave it.
     fn admitted<K: JsonSchema>(&mut self, object: &'a Object, pointer: &str) -> Result<Value, Error> {
-        let mut json = self.checked::<K>(object, Rigour::Lenient)?;
+        let mut json = self.checked::<K>(object, Strictness::Lenient)?;
         if let Some(spec) = json.pointer(pointer).filter(|_| self.origin == Origin::Files) {
-            doubts::check_pod(object, &pointer[1..].replace('/', "."), spec)?;
+            let path = pointer[1..].replace('/', ".");
+            check_pod_spec(object, &path, spec)?;
+            check_labels(object, &json, pointer.strip_suffix("/spec").unwrap_or_default())?;
+            self.admission.count_copies(object, &path, spec, &mut self.copies)?;
             self.notes.extend(doubts::of_pod(spec, &self.catalogs.any()));
             self.storage.note_templates(object, &json, spec);
             self.selects_members = self.selects_members || workloads::selects_members(spec);
@@ -333,10 +365,11 @@ impl<'a> Reader<'a> {
         Ok(json)
     }
 
-    fn checked<K: JsonSchema>(&mut self, object: &Object, rigour: Rigour) -> Result<Value, Error> {
-        let json = tree(object)?;
+    fn checked<K: JsonSchema>(&mut self, object: &Object, strictness: Strictness) -> Result<Value, Error> {
+        let json = object.tree()?;
         if self.origin == Origin::Files {
-            self.checker.check::<K>(object, &json, rigour)?;
+            object.check_name()?;
+            self.checker.check::<K>(object, &json, strictness)?;
         }
         Ok(json)
     }
@@ -351,6 +384,7 @@ impl<'a> Reader<'a> {
                 &inventory.pods,
                 &ranges,
                 self.selects_members,
+                &mut self.copies,
             )?);
             self.storage.bind_static_volumes();
             self.storage.assume_the_rest(&inventory.pods, &mut inventory.storage_classes, &mut self.notes)?;
@@ -384,7 +418,13 @@ impl<'a> Reader<'a> {
             });
             match pods.map_err(|invalid| object.error(invalid.field, invalid.cause)) {
                 Err(error) if self.origin == Origin::Cluster => inventory.warnings.push(error.to_string()),
-                pods => inventory.pods.extend(pods?),
+                pods => {
+                    let pods = pods?;
+                    if let Some(pod) = pods.first().filter(|_| self.origin == Origin::Files) {
+                        self.copies.add(object, "spec", pods.len(), pod.unshared_bytes())?;
+                    }
+                    inventory.pods.extend(pods);
+                }
             }
             if inventory.pods.len() > MAX_PODS {
                 return Err(object.error("spec", format!("the input is over the limit of {MAX_PODS} pods")));
@@ -424,5 +464,18 @@ impl<'a> Reader<'a> {
         }
         inventory.warnings.extend(self.notes.into_iter().chain(self.checker.warnings()));
         Ok(self.inventory)
+    }
+}
+
+/// Refuses a label value of the pod at `pointer` that the API server would. Each rule that names its key copies it.
+fn check_labels(object: &Object, json: &Value, pointer: &str) -> Result<(), Error> {
+    let pointer = format!("{pointer}/metadata/labels");
+    let mut labels = json.pointer(&pointer).and_then(Value::as_object).into_iter().flatten();
+    match labels.find(|(_, value)| value.as_str().is_some_and(|value| value.len() > MAX_LABEL_VALUE)) {
+        Some((key, _)) => Err(object.error(
+            format!("{}.{key}", pointer[1..].replace('/', ".")),
+            format!("longer than the limit of {MAX_LABEL_VALUE} characters"),
+        )),
+        None => Ok(()),
     }
 }

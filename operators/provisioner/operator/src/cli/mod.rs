@@ -1,11 +1,12 @@
 //! The command line: the framework's commands, and `plan`, `explain` and `convert`.
 
 mod admission;
+mod autoscaler;
 mod beta;
 mod convert;
+mod copies;
 mod doubts;
 mod explain;
-mod fields;
 mod inventory;
 mod live;
 mod plan;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
 use seaworthy::Operator;
-use seaworthy_manifest::Object;
+use seaworthy_manifest::read_inputs;
 use seaworthy_planner::catalog::Table;
 
 use inventory::{Inventory, Origin};
@@ -107,7 +108,9 @@ pub fn main(name: &'static str, version: &'static str, operator: Operator) -> Ex
                 None => Err(Error::Other("name a pod, as NAMESPACE/NAME, or a node, as node/NAME".into())),
             }
         }
-        Command::Convert { files } => read(&files).and_then(|objects| convert::run(&objects)),
+        Command::Convert { files } => {
+            read_inputs(&files).map_err(Error::from).and_then(|objects| convert::run(&objects))
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(error));
@@ -121,21 +124,9 @@ impl Input {
         let table = table.as_ref().unwrap_or_else(|| Table::built_in());
         match &self.files[..] {
             [] => Inventory::new(&live::read()?, Origin::Cluster, table),
-            files => Inventory::new(&read(files)?, Origin::Files, table),
+            files => Inventory::new(&read_inputs(files)?, Origin::Files, table),
         }
     }
-}
-
-fn read(paths: &[PathBuf]) -> Result<Vec<Object>, Error> {
-    let mut objects = Vec::new();
-    for path in paths {
-        objects.extend(seaworthy_manifest::read_path(path)?);
-    }
-    // A command that failed earlier in a pipeline gives this, and must not pass as a plan with nothing to do.
-    if objects.is_empty() {
-        return Err(Error::Other("the input has no Kubernetes object".into()));
-    }
-    Ok(objects)
 }
 
 fn read_catalog(path: &PathBuf) -> Result<Table, Error> {

@@ -20,6 +20,9 @@ use crate::simulated::{SimulatedNodeClass, SimulatedNodeClassSpec};
 /// The label that a Provisioner's nodes have in place of `karpenter.sh/nodepool`.
 pub(super) const PROVISIONER_NAME: &str = "karpenter.sh/provisioner-name";
 const MAX_ZONES: usize = 64;
+/// Each list of zones gets its own copy of the catalog. Every choice from a region of six zones fits.
+const MAX_ZONE_LISTS: usize = 64;
+const MAX_LISTED_ZONES: usize = 200;
 
 pub(super) struct Catalogs<'t> {
     pub classes: HashMap<String, SimulatedNodeClassSpec>,
@@ -63,6 +66,15 @@ impl<'t> Catalogs<'t> {
             return Err(object.error("spec", format!("it names more than {MAX_ZONES} zones")));
         }
         pool.catalog = self.in_zones(zones);
+        let listed_zones: usize = self.by_zones.keys().map(Vec::len).sum();
+        if origin == Origin::Files
+            && (self.by_zones.len() > MAX_ZONE_LISTS || listed_zones > MAX_LISTED_ZONES)
+        {
+            let cause = format!(
+                "the pools have more than {MAX_ZONE_LISTS} different lists of zones, or {MAX_LISTED_ZONES} zones in them"
+            );
+            return Err(object.error("spec", cause));
+        }
 
         let name = format!("{} {}", object.kind(), pool.name);
         let notes = [

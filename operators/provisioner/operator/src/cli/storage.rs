@@ -7,7 +7,6 @@ use seaworthy_planner::catalog::EBS_DRIVER;
 use seaworthy_planner::model::{Pod, StorageClass, Volume, VolumeClaim};
 use serde_json::{Value, json};
 
-use super::fields::decode;
 use super::workloads::namespace;
 
 #[derive(Default)]
@@ -77,7 +76,7 @@ impl<'a> Storage<'a> {
                 let metadata =
                     json!({"name": name.as_deref().unwrap_or("(default)"), "annotations": annotations});
                 let class = json!({"metadata": metadata, "provisioner": EBS_DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
-                classes.push(decode(object, &class)?);
+                classes.push(object.decode_tree(&class)?);
                 notes.insert(
                     "the input has no StorageClass, so each new volume counts as EBS, in the zone of its pod"
                         .into(),
@@ -118,8 +117,8 @@ impl<'a> Storage<'a> {
     }
 
     pub(super) fn decode(&self) -> Result<(Vec<VolumeClaim>, Vec<Volume>), Error> {
-        let claims = self.claims.iter().map(|(object, json)| decode(object, json));
-        let volumes = self.volumes.iter().map(|(object, json)| decode(object, json));
+        let claims = self.claims.iter().map(|(object, json)| object.decode_tree(json));
+        let volumes = self.volumes.iter().map(|(object, json)| object.decode_tree(json));
         Ok((claims.collect::<Result<_, _>>()?, volumes.collect::<Result<_, _>>()?))
     }
 }

@@ -8,6 +8,8 @@ use seaworthy_manifest::{Error, Object};
 use seaworthy_planner::model::{LabelSelector, LimitRange, Pod, PodTemplate, VolumeClaim};
 use serde::Deserialize;
 
+use super::copies::{Copies, ENTRY_BYTES};
+
 /// The most pods that one input may stand for. Kubernetes supports 150,000.
 pub(super) const MAX_PODS: usize = 1_000_000;
 
@@ -102,6 +104,7 @@ pub(super) fn missing_pods(
     pods: &[Pod],
     ranges: &[&LimitRange],
     name_members: bool,
+    copies: &mut Copies,
 ) -> Result<Vec<Pod>, Error> {
     let known: HashSet<_> = workloads.iter().map(|(it, _)| (namespace(it), it.kind(), it.name())).collect();
     let mut workloads: Vec<_> = workloads.iter().collect();
@@ -115,9 +118,8 @@ pub(super) fn missing_pods(
         let missing = workload.wanted().saturating_sub(present.count(object, workload));
         total = total.saturating_add(missing);
         if total > MAX_PODS as u64 {
-            let field = if object.kind() == "Job" { "spec.parallelism" } else { "spec.replicas" };
             return Err(object.error(
-                field,
+                count_field(object),
                 format!("with {missing} more, the input is over the limit of {MAX_PODS} pods"),
             ));
         }
@@ -153,19 +155,30 @@ pub(super) fn missing_pods(
         }
         let names = (u64::from(spec.ordinals.start)..).map(|ordinal| format!("{}-{ordinal}", object.name()));
         let names = names.filter(|name| taken.insert((namespace, name.clone()))).take(count);
-        added.extend(template.pods(namespace, names, ranges).map(|mut pod| {
+        for mut pod in template.pods(namespace, names, ranges) {
             for claim in &spec.volume_claim_templates {
                 pod.add_generated_claim(&claim.name, claim.class.clone());
             }
+            let mut bytes = pod.unshared_bytes();
             if name_members && object.kind() == "StatefulSet" {
                 let index = pod.name.rsplit('-').next().unwrap_or_default().to_owned();
                 Arc::make_mut(&mut pod.labels)
                     .extend([(POD_NAME.into(), pod.name.clone()), (POD_INDEX.into(), index)]);
+                bytes += pod
+                    .labels
+                    .iter()
+                    .map(|(key, value)| ENTRY_BYTES + key.len() + value.len())
+                    .sum::<usize>();
             }
-            pod
-        }));
+            copies.add(object, count_field(object), 1, bytes)?;
+            added.push(pod);
+        }
     }
     Ok(added)
+}
+
+fn count_field(workload: &Object) -> &'static str {
+    if workload.kind() == "Job" { "spec.parallelism" } else { "spec.replicas" }
 }
 
 /// The live pods of the input, by what they belong to.

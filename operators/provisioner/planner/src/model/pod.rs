@@ -114,6 +114,17 @@ impl Pod {
         self.claims.iter().map(|(ClaimRef::Existing(name) | ClaimRef::Generated { name, .. })| name.as_str())
     }
 
+    /// Roughly how many bytes of names it holds that the other pods of its template cannot share.
+    #[doc(hidden)]
+    pub fn unshared_bytes(&self) -> usize {
+        let claims = self.claims.iter().map(|claim| match claim {
+            ClaimRef::Existing(name) => name.len(),
+            ClaimRef::Generated { name, class } => name.len() + class.as_ref().map_or(0, String::len),
+        });
+        let names = self.name.len() + self.namespace.len() + self.node.as_ref().map_or(0, String::len);
+        names + claims.sum::<usize>() + size_of_val(&self.claims[..])
+    }
+
     /// Whether one of its tolerations covers `taint`.
     pub fn tolerates(&self, taint: &super::Taint) -> bool {
         self.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint))

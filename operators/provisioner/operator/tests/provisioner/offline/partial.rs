@@ -130,12 +130,6 @@ fn what_the_plan_cannot_follow_is_named() {
             ),
             "ignores kubelet",
         ),
-        (
-            beside(
-                "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {minReplicas: 3}}",
-            ),
-            "minReplicas",
-        ),
         (beside("{apiVersion: v1, kind: Node, metadata: {name: a}}"), "status.allocatable.pods"),
     ] {
         warns(&input, expected);

@@ -1,0 +1,222 @@
+//! Checks an object's field names and quantities against its kind's schema.
+//!
+//! A mistyped `resources` would silently change a result, so a name that is close to a known one is an error. Any
+//! other unknown name in a Kubernetes kind is a warning, since the cluster may be newer than we are.
+
+use std::collections::{BTreeMap, HashMap};
+
+use schemars::{JsonSchema, schema_for};
+use seaworthy_quantity::Quantity;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Error, Object};
+
+/// How many different unknown fields get a warning.
+const MAX_WARNINGS: usize = 100;
+
+/// What to make of an unknown field that resembles no known one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strictness {
+    /// An error. For the program's own kinds, whose every field it knows.
+    Strict,
+    /// A warning.
+    Lenient,
+}
+
+/// Finds misspelt fields and malformed quantities, and gathers warnings about other unknown fields.
+pub struct FieldChecker {
+    schemas: HashMap<&'static str, Value>,
+    metadata_schema: Value,
+    /// By kind and field: the first object that has it, and how many do.
+    unknown: BTreeMap<(String, String), (String, usize)>,
+    has_more_unknown: bool,
+}
+
+impl FieldChecker {
+    /// `Metadata` is Kubernetes' `ObjectMeta`, which the schemas of custom kinds leave out.
+    pub fn new<Metadata: JsonSchema>() -> Self {
+        Self {
+            schemas: HashMap::new(),
+            metadata_schema: schema_for!(Metadata).to_value(),
+            unknown: BTreeMap::new(),
+            has_more_unknown: false,
+        }
+    }
+
+    /// Checks `json`, which is [`Object::tree`] of `object`, against the schema of `K`.
+    pub fn check<K: JsonSchema>(
+        &mut self,
+        object: &Object,
+        json: &Value,
+        strictness: Strictness,
+    ) -> Result<(), Error> {
+        let root =
+            self.schemas.entry(std::any::type_name::<K>()).or_insert_with(|| schema_for!(K).to_value());
+        let mut walk = Walk { object, root, strictness, path: String::new(), unknown: Vec::new() };
+        walk.visit(root, json)?;
+        if strictness == Strictness::Strict {
+            let root = &self.metadata_schema;
+            walk = Walk { root, strictness: Strictness::Lenient, path: "metadata".into(), ..walk };
+            walk.visit(root, &json["metadata"])?;
+        }
+        for field in walk.unknown {
+            let key = (object.kind().to_owned(), field);
+            if self.unknown.len() < MAX_WARNINGS || self.unknown.contains_key(&key) {
+                self.unknown.entry(key).or_insert_with(|| (object.to_string(), 0)).1 += 1;
+            } else {
+                self.has_more_unknown = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// One line for each unknown field, however many objects have it.
+    pub fn warnings(self) -> impl Iterator<Item = String> {
+        let listed = self.unknown.into_iter().map(|((_, field), (first, objects))| {
+            let others = match objects - 1 {
+                0 => String::new(),
+                1 => " (and in 1 more object)".to_owned(),
+                more => format!(" (and in {more} more objects)"),
+            };
+            format!("{first}: {field}: unknown field, ignored{others}")
+        });
+        listed.chain(self.has_more_unknown.then(|| "more unknown fields are ignored".to_owned()))
+    }
+}
+
+/// Refuses the misspellings in the pod spec at `path` that no schema shows, as the API server would.
+pub fn check_pod_spec(object: &Object, path: &str, spec: &Value) -> Result<(), Error> {
+    for list in ["containers", "initContainers"] {
+        for (index, container) in spec[list].as_array().into_iter().flatten().enumerate() {
+            let path = format!("{path}.{list}[{index}]");
+            let policy = container["restartPolicy"].as_str();
+            if policy.is_some_and(|policy| !["Always", "OnFailure", "Never"].contains(&policy)) {
+                return Err(
+                    object.error(format!("{path}.restartPolicy"), "unknown value; a sidecar has Always")
+                );
+            }
+            check_resource_names(object, &format!("{path}.resources"), &container["resources"])?;
+        }
+    }
+    check_resource_names(object, &format!("{path}.resources"), &spec["resources"])
+}
+
+/// Refuses the misspellings in a LimitRange that no schema shows, as the API server would.
+pub fn check_limit_range(object: &Object, json: &Value) -> Result<(), Error> {
+    for (index, item) in json["spec"]["limits"].as_array().into_iter().flatten().enumerate() {
+        let path = format!("spec.limits[{index}]");
+        match item["type"].as_str().unwrap_or_default() {
+            "Container" | "Pod" => check_resource_names(object, &path, item)?,
+            other if other == "PersistentVolumeClaim" || other.contains('/') => {}
+            _ => {
+                let cause = "a type is Container, Pod, PersistentVolumeClaim or DOMAIN/NAME";
+                return Err(object.error(format!("{path}.type"), cause));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Checks each mapping in `lists`, such as `requests` and `limits`.
+fn check_resource_names(object: &Object, path: &str, lists: &Value) -> Result<(), Error> {
+    for (list, amounts) in lists.as_object().into_iter().flatten() {
+        if let Some(name) =
+            amounts.as_object().into_iter().flat_map(Map::keys).find(|name| !is_resource(name))
+        {
+            let cause = "a resource is cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
+            return Err(object.error(format!("{path}.{list}.{name}"), cause));
+        }
+    }
+    Ok(())
+}
+
+fn is_resource(name: &str) -> bool {
+    ["cpu", "memory", "ephemeral-storage"].contains(&name)
+        || name.starts_with("hugepages-")
+        || name.contains('/')
+}
+
+struct Walk<'s> {
+    object: &'s Object,
+    root: &'s Value,
+    strictness: Strictness,
+    path: String,
+    unknown: Vec<String>,
+}
+
+impl<'s> Walk<'s> {
+    fn visit(&mut self, schema: &'s Value, value: &Value) -> Result<(), Error> {
+        if let Some(reference) = schema["$ref"].as_str() {
+            if reference.ends_with(".Quantity") {
+                return Quantity::deserialize(value)
+                    .map(drop)
+                    .map_err(|error| self.object.error(&self.path, error));
+            }
+            return self
+                .visit(self.root.pointer(reference.trim_start_matches('#')).unwrap_or(&Value::Null), value);
+        }
+        // An optional value is a choice between it and null.
+        if let Some(inner) = schema["anyOf"].get(0).or(schema["allOf"].get(0)) {
+            return self.visit(inner, value);
+        }
+        let length = self.path.len();
+        match value {
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.path.push_str(&format!("[{index}]"));
+                    self.visit(&schema["items"], item)?;
+                    self.path.truncate(length);
+                }
+            }
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    self.path.extend([if length == 0 { "" } else { "." }, name]);
+                    match schema["properties"].as_object() {
+                        // Others write the status of our kinds too, and their schemas leave the rest to Kubernetes.
+                        _ if length == 0 && self.strictness == Strictness::Strict && is_standard(name) => {}
+                        Some(known) if known.contains_key(name) => self.visit(&known[name], field)?,
+                        Some(known) => self.unknown(name, known, fields)?,
+                        None => self.visit(&schema["additionalProperties"], field)?,
+                    }
+                    self.path.truncate(length);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn unknown(
+        &mut self,
+        name: &str,
+        known: &Map<String, Value>,
+        present: &Map<String, Value>,
+    ) -> Result<(), Error> {
+        let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+        let (typed, tolerance) = (plain(name), if name.len() < 8 { 1 } else { 2 });
+        let candidates = known.keys().filter(|field| field.len().abs_diff(typed.len()) <= tolerance);
+        let nearest = candidates.map(|field| (strsim::osa_distance(&typed, &plain(field)), field)).min();
+        // Kubernetes adds plurals beside its fields, as with podIP and podIPs.
+        let is_plural = |of: &str| present.contains_key(of) && name.strip_suffix('s') == Some(of);
+        match nearest.filter(|(distance, field)| *distance <= tolerance && !is_plural(field)) {
+            Some((_, meant)) => {
+                Err(self.object.error(&self.path, format!("unknown field; did you mean {meant}?")))
+            }
+            None if self.strictness == Strictness::Strict => {
+                Err(self.object.error(&self.path, "unknown field"))
+            }
+            None => {
+                // One past the limit shows that there are more.
+                if self.unknown.len() <= MAX_WARNINGS {
+                    self.unknown.push(self.path.clone());
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+fn is_standard(name: &str) -> bool {
+    ["apiVersion", "kind", "metadata", "status"].contains(&name)
+}
