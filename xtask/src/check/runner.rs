@@ -1,7 +1,6 @@
 //! Runs jobs side by side, and reports each as it ends.
 
 use std::{
-    collections::VecDeque,
     io::{Read, Seek},
     time::{Duration, Instant},
 };
@@ -22,6 +21,7 @@ const LOOK: Duration = Duration::from_millis(700);
 struct Outcome {
     name: String,
     threads: usize,
+    is_heavy: bool,
     took: Duration,
     /// How it ended and all that it printed, if it failed.
     failure: Option<String>,
@@ -30,19 +30,19 @@ struct Outcome {
 /// Starts the jobs in order, and runs them all, whichever fail.
 pub(super) async fn run(jobs: Vec<Job>, limits: Limits) -> Result<()> {
     let (began, total) = (Instant::now(), jobs.len());
-    let mut waiting = VecDeque::from(jobs);
+    let mut waiting = jobs;
     let mut running = FuturesUnordered::new();
     let mut failed = Vec::new();
     let mut load = Load::new();
     let mut looks = interval_at((began + LOOK).into(), LOOK);
     looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut threads = 0;
+    let mut in_use = InUse::default();
     let mut has_room = false;
     while !(waiting.is_empty() && running.is_empty()) {
-        while let Some(job) = waiting
-            .pop_front_if(|job| threads < limits.least || (has_room && threads + job.threads <= limits.most))
-        {
-            threads += job.threads;
+        while let Some(index) = in_use.next(&waiting, limits, has_room) {
+            let job = waiting.remove(index);
+            in_use.threads += job.threads;
+            in_use.heavy += usize::from(job.is_heavy());
             has_room = false;
             running.push(execute(job));
         }
@@ -50,7 +50,8 @@ pub(super) async fn run(jobs: Vec<Job>, limits: Limits) -> Result<()> {
             _ = looks.tick() => has_room = load.had_room(),
             Some(outcome) = running.next() => {
                 let outcome = outcome?;
-                threads -= outcome.threads;
+                in_use.threads -= outcome.threads;
+                in_use.heavy -= usize::from(outcome.is_heavy);
                 // A job that has ended before it could show in the load leaves the room that it was given.
                 has_room |= outcome.took < LOOK;
                 outcome.report(total - waiting.len() - running.len(), total);
@@ -63,7 +64,27 @@ pub(super) async fn run(jobs: Vec<Job>, limits: Limits) -> Result<()> {
     Ok(())
 }
 
-async fn execute(Job { name, mut command, threads }: Job) -> Result<Outcome> {
+/// What the running jobs take.
+#[derive(Default)]
+struct InUse {
+    threads: usize,
+    heavy: usize,
+}
+
+impl InUse {
+    /// Which of the waiting jobs may start now, if any.
+    fn next(&self, waiting: &[Job], limits: Limits, has_room: bool) -> Option<usize> {
+        // A heavy job keeps two cores busy.
+        let takes_heavy = self.heavy < (limits.least / 2).max(1);
+        let (index, job) = waiting.iter().enumerate().find(|(_, job)| takes_heavy || !job.is_heavy())?;
+        let fits = has_room && self.threads + job.threads <= limits.most;
+        (self.threads < limits.least || fits).then_some(index)
+    }
+}
+
+async fn execute(job: Job) -> Result<Outcome> {
+    let is_heavy = job.is_heavy();
+    let Job { name, mut command, threads } = job;
     let began = Instant::now();
     // Not a pipe, which a process that the test leaves behind could hold open.
     let mut output = tempfile::tempfile().context("cannot create a temporary file")?;
@@ -76,7 +97,7 @@ async fn execute(Job { name, mut command, threads }: Job) -> Result<Outcome> {
         output.read_to_end(&mut printed)?;
         failure = Some(format!("{}\n{name} ended with {status}\n", String::from_utf8_lossy(&printed)));
     }
-    Ok(Outcome { name, threads, took: began.elapsed(), failure })
+    Ok(Outcome { name, threads, is_heavy, took: began.elapsed(), failure })
 }
 
 impl Outcome {
@@ -86,5 +107,24 @@ impl Outcome {
         if let Some(failure) = &self.failure {
             eprintln!("{failure}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_starts_if_there_is_room_and_heavy_ones_take_turns() {
+        let job = |name: &str| Job { name: name.into(), command: std::process::Command::new(""), threads: 1 };
+        let waiting = [job("webapp two_hundred_apps"), job("light")];
+        let next = |threads, heavy, has_room| {
+            InUse { threads, heavy }.next(&waiting, Limits { least: 2, most: 12 }, has_room)
+        };
+        assert_eq!(next(1, 0, false), Some(0), "each core has a test, however busy it is");
+        assert_eq!(next(2, 0, false), None);
+        assert_eq!(next(2, 0, true), Some(0));
+        assert_eq!(next(2, 1, true), Some(1));
+        assert_eq!(next(12, 0, true), None);
     }
 }

@@ -13,15 +13,43 @@ use crate::cargo;
 
 /// The binaries whose tests share something within their process: a control plane, or moto's installation.
 const UNSPLIT: [&str; 2] = ["live", "ec2"];
-/// Parts of the names of the longest jobs, longest first. Begun late, one of these would run alone at the end.
-const LONGEST: &[&str] =
-    &["live (", "no_crash", "follow_every_change", "hopeless_pods", "provisioner live::", "override "];
+/// Parts of the names of the jobs that wait longest. Begun late, one of these would run alone at the end.
+const LONGEST: &[&str] = &[
+    "live (",
+    "ec2 (",
+    "follow_every_change",
+    "no_crash",
+    "each_reason_to_go",
+    "a_buffer_keeps_warm_room",
+    "the_other_replica_takes_over",
+    "rotation_and_healing",
+];
+/// Likewise, of those with hundreds of pods. They load the machine only some time after their start, and several
+/// together would miss their deadlines.
+const HEAVY: &[&str] = &[
+    "a_scaled_down_cluster",
+    "hopeless_pods_cost",
+    "no_node_gets_more_volumes",
+    "two_hundred_apps",
+    "the_real_scheduler_agrees",
+];
 
 pub(super) struct Job {
     pub(super) name: String,
     pub(super) command: Command,
     /// How many tests it runs at once.
     pub(super) threads: usize,
+}
+
+impl Job {
+    pub(super) fn is_heavy(&self) -> bool {
+        HEAVY.iter().any(|part| self.name.contains(part))
+    }
+
+    /// Jobs start in this order.
+    fn rank(&self) -> usize {
+        LONGEST.iter().chain(HEAVY).position(|part| self.name.contains(part)).unwrap_or(usize::MAX)
+    }
 }
 
 struct Binary {
@@ -54,7 +82,7 @@ pub(super) async fn jobs(packages: &[&str], filters: &[String], limits: Limits) 
         command.args(packages).env("RUSTDOCFLAGS", "-D warnings");
         jobs.push(Job { name: "the examples in the docs".into(), command, threads: limits.least });
     }
-    jobs.sort_by_key(|job| LONGEST.iter().position(|part| job.name.contains(part)).unwrap_or(usize::MAX));
+    jobs.sort_by_key(Job::rank);
     Ok(jobs)
 }
 
