@@ -228,14 +228,30 @@ impl Rig<'_> {
         Ok(self.wait_until(&format!("{count} passes over {name}"), look).await?)
     }
 
-    /// Waits until the Script has had no pass for a while, and returns how many it has had.
+    /// Waits until the Script has had no pass for a while and the operator is idle, and returns how many it has had.
     pub(crate) async fn settled_passes(&self, name: &str) -> usize {
         let look = async || {
             let before = self.passes(name);
             tokio::time::sleep(QUIET).await;
+            // On a busy machine one pass can last all that while, and another be due after it.
+            self.check_idle().await?;
             if self.passes(name) == before { Ok(before) } else { Err("more passes".to_owned()) }
         };
         self.wait_until("the passes to end", look).await.unwrap()
+    }
+
+    /// Fails with the metric which shows that a pass is due or under way.
+    async fn check_idle(&self) -> Result<(), String> {
+        if self.running.is_none() {
+            return Ok(());
+        }
+        let metrics =
+            self.wait_probe("/metrics", "workqueue_depth").await.map_err(|error| error.to_string())?;
+        let shows_work = |line: &&str| {
+            (line.starts_with("workqueue_depth{") || line.starts_with("workqueue_unfinished_work_seconds{"))
+                && !(line.ends_with(" 0") || line.ends_with(" 0.0"))
+        };
+        metrics.lines().find(shows_work).map_or(Ok(()), |line| Err(line.to_owned()))
     }
 
     pub(crate) fn flag(&self, flag: &'static str, on: bool) {
