@@ -2,6 +2,7 @@
 
 mod diff;
 mod replicas;
+mod restored_lease;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -95,8 +95,19 @@ fn a_watch_that_is_refused_resumes_ever_later_and_lists_nothing() {
             create(rig, 1).await?;
             wait_cached(rig, &cluster, 1).await?;
             let before = rig.proxy().kit.requests().len();
-            let refusals = rig.proxy().kit.inject(Requests::watches().times(3), fault);
+            let refusals = rig.proxy().kit.inject(Requests::watches(), fault);
             refusals.wait_hit().await?;
+            // The last object that the watch saw changes, so the server is also asked about its past.
+            let name = cluster.list::<ConfigMap>()?[0].metadata.name.clone().unwrap();
+            rig.patch::<ConfigMap>(&name, json!({"data": {"value": "new"}})).await?;
+            let thrice = async || {
+                (requests(rig, before, "watch").len() >= 3).then_some(()).ok_or("not yet".to_owned())
+            };
+            rig.wait_until("three refusals", thrice).await?;
+            drop(refusals);
+            let has_asked =
+                async || (requests(rig, before, "list").len() >= 2).then_some(()).ok_or("not yet".to_owned());
+            rig.wait_until("the check of the server's history", has_asked).await?;
             create(rig, 1).await?;
             wait_cached(rig, &cluster, 2).await?;
 
