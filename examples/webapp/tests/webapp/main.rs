@@ -3,6 +3,7 @@
 mod diff;
 mod replicas;
 mod restored_lease;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -4,6 +4,7 @@ mod caches;
 mod children;
 mod controllers;
 mod data;
+mod database;
 mod deletion;
 mod events;
 mod failures;
