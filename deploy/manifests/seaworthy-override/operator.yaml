@@ -5,6 +5,15 @@ kind: Namespace
 metadata:
   name: seaworthy-system
 ---
+apiVersion: scheduling.k8s.io/v1
+description: For the pods of seaworthy-override, which other pods depend on.
+kind: PriorityClass
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-override
+  name: seaworthy-override
+value: 1000000000
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -374,6 +383,8 @@ spec:
           value: seaworthy-override:0.1.0
         - name: MALLOC_ARENA_MAX
           value: "2"
+        - name: SEAWORTHY_PRIORITY_CLASS
+          value: seaworthy-override
         image: seaworthy-override:0.1.0
         livenessProbe:
           failureThreshold: 6
@@ -404,8 +415,97 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+      priorityClassName: seaworthy-override
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: seaworthy-override
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-override
+  name: seaworthy-override-deletion
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: seaworthy-system
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - clusterresourceoverrides.operator.autoscaling.openshift.io
+      - resourceoverrides.autoscaling.openshift.io
+      resources:
+      - customresourcedefinitions
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - seaworthy-override-webhook
+      resources:
+      - serviceaccounts
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - seaworthy-override-webhook
+      resources:
+      - clusterroles
+      - clusterrolebindings
+      - roles
+      - rolebindings
+    - apiGroups:
+      - scheduling.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - seaworthy-override
+      resources:
+      - priorityclasses
+  validations:
+  - expression: >-
+      oldObject.metadata.?annotations[?'seaworthy.dev/allow-deletion'].orValue('') ==
+      'true'
+    message: >-
+      it is kept, since more depends on it. Remove the operator with
+      `seaworthy-override uninstall`. To delete this all the same, annotate it with
+      seaworthy.dev/allow-deletion=true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-override
+  name: seaworthy-override-deletion
+spec:
+  policyName: seaworthy-override-deletion
+  validationActions:
+  - Deny

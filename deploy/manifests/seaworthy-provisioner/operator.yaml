@@ -5,6 +5,15 @@ kind: Namespace
 metadata:
   name: seaworthy-system
 ---
+apiVersion: scheduling.k8s.io/v1
+description: For the pods of seaworthy-provisioner, which other pods depend on.
+kind: PriorityClass
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner
+  name: seaworthy-provisioner
+value: 1000000000
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -468,6 +477,8 @@ spec:
           value: seaworthy-provisioner:0.1.0
         - name: MALLOC_ARENA_MAX
           value: "2"
+        - name: SEAWORTHY_PRIORITY_CLASS
+          value: seaworthy-provisioner
         image: seaworthy-provisioner:0.1.0
         livenessProbe:
           failureThreshold: 6
@@ -498,6 +509,7 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+      priorityClassName: seaworthy-provisioner
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -555,6 +567,8 @@ spec:
           value: seaworthy-provisioner:0.1.0
         - name: MALLOC_ARENA_MAX
           value: "2"
+        - name: SEAWORTHY_PRIORITY_CLASS
+          value: seaworthy-provisioner
         image: seaworthy-provisioner:0.1.0
         livenessProbe:
           failureThreshold: 6
@@ -585,8 +599,67 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+      priorityClassName: seaworthy-provisioner
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: seaworthy-provisioner-cloud
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner
+  name: seaworthy-provisioner-deletion
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: seaworthy-system
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - nodepools.karpenter.sh
+      - nodeclaims.karpenter.sh
+      - capacitybuffers.autoscaling.x-k8s.io
+      - simulatednodeclasses.seaworthy.dev
+      - simulatedinstances.seaworthy.dev
+      resources:
+      - customresourcedefinitions
+  validations:
+  - expression: >-
+      oldObject.metadata.?annotations[?'seaworthy.dev/allow-deletion'].orValue('') ==
+      'true'
+    message: >-
+      it is kept, since more depends on it. Remove the operator with
+      `seaworthy-provisioner uninstall`. To delete this all the same, annotate it with
+      seaworthy.dev/allow-deletion=true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner
+  name: seaworthy-provisioner-deletion
+spec:
+  policyName: seaworthy-provisioner-deletion
+  validationActions:
+  - Deny

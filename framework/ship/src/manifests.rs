@@ -14,7 +14,9 @@ pub(crate) const CRD: &str = "CustomResourceDefinition";
 pub(crate) async fn read(binary: &Path, flags: &[&str]) -> Result<Vec<Value>> {
     let source = format!("`{} manifests`", binary.display());
     // A variable that stands for a flag must not leak from this shell into the objects.
-    let text = output(Command::new(binary).arg("manifests").args(flags).env_clear()).await?;
+    let mut command = Command::new(binary);
+    command.arg("manifests").args(flags).env_clear().env("SEAWORTHY_OFFLINE", "true");
+    let text = output(&mut command).await?;
     let objects = seaworthy_manifest::read_str(&source, &text)?;
     ensure!(!objects.is_empty(), "{source} printed no objects");
     Ok(objects.iter().map(|object| object.decode()).collect::<Result<_, _>>()?)

@@ -7,12 +7,14 @@ use seaworthy::prelude::*;
 use crate::api::{ClusterResourceOverride, SINGLETON};
 use crate::operand::{self, webhook};
 
+pub(crate) const FINALIZER: &str = "seaworthy.dev/unregister-webhook";
+
 pub(crate) fn controller() -> Controller {
     let controller = Controller::new(ClusterOverrides)
         .rule("self.metadata.name == 'cluster'", "the name must be cluster")
         .owns_within::<Deployment>(Scope::operator_namespace().named(operand::NAME))
         .owns_within::<PodDisruptionBudget>(Scope::operator_namespace().named(operand::NAME))
-        .finalizer("seaworthy.dev/unregister-webhook")
+        .finalizer(FINALIZER)
         .diffable()
         .ordered_deletion();
     webhook().owned_by(controller)

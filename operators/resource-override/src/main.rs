@@ -23,6 +23,9 @@ enum Command {
 
 fn operator() -> Operator {
     Operator::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+        .with_priority_class()
+        .with_deletion_policy()
+        .uninstall_removes_finalizer(cluster_overrides::FINALIZER)
         .controller(cluster_overrides::controller())
         .controller(namespace_overrides::controller())
         .process(Process::new(operand::PROCESS).daemon(admission::server()))

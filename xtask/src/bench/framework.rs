@@ -72,7 +72,8 @@ async fn install(cluster: &Cluster, webapp: &Path, program: &Path) -> Result<Pro
     // One node, since the scheduler's work for more would only slow every subject alike.
     cluster.add_node(NodeSpec::new("large").resource("pods", (3 * APPS).to_string())).await?;
     let image = cluster.register(program).await?;
-    let manifests = Command::new(webapp).args(["manifests", "--image", &image]).output().await?.stdout;
+    let manifests =
+        Command::new(webapp).args(["manifests", "--offline", "--image", &image]).output().await?.stdout;
     for object in seaworthy_manifest::read_str("manifests", &String::from_utf8(manifests)?)? {
         let mut object: Value = object.decode()?;
         if let Some(Value::Object(container)) = object.pointer_mut("/spec/template/spec/containers/0") {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::project::output;
 
 #[path = "../../src/helm.rs"]
-mod helm;
+pub(crate) mod helm;
 
 const NAME: &str = "seaworthy-override";
 

@@ -96,7 +96,11 @@ async fn each_shard_has_its_own_lease_and_resources_and_gives_the_lease_up_on_si
     let cluster = Cluster::start().await?;
     let binary = || Command::new(env!("CARGO_BIN_EXE_webapp"));
     // Its own pod does not run, since the image is not registered.
-    cluster.apply(&String::from_utf8(binary().arg("manifests").output().unwrap().stdout).unwrap()).await?;
+    cluster
+        .apply(
+            &String::from_utf8(binary().args(["manifests", "--offline"]).output().unwrap().stdout).unwrap(),
+        )
+        .await?;
     let account = cluster.service_account(SYSTEM, "webapp").await?;
     let run = |flags: &[&str]| {
         let mut command = binary();

@@ -8,8 +8,10 @@ use clap::{Args, FromArgMatches, Subcommand};
 
 use super::diff::Diff;
 use super::logging::{self, LogFormat};
+use super::pod::PRIORITY_CLASS_VARIABLE;
 use super::shard::Shard;
-use super::{Operator, health};
+use super::uninstall::Uninstall;
+use super::{Operator, existing, health, manifests};
 use crate::{Error, text};
 
 /// The commands that every operator has.
@@ -23,11 +25,17 @@ enum Action {
     /// Run the operator: in a pod, or against the cluster that KUBECONFIG names
     Run(Run),
     /// Print the objects that install the operator, for `kubectl apply -f -`
+    ///
+    /// If your kubeconfig names a cluster, definitions that something else installed there are left out.
     Manifests(Manifests),
     /// Show what a pass would change in the cluster, and change nothing
     ///
     /// The exit code is 0 for no change, 1 for a change, and 2 for a failure.
     Diff(Diff),
+    /// Remove the operator, and keep the namespace, the definitions, the resources and what was made for them
+    ///
+    /// It can be run again, as after an interruption.
+    Uninstall(Uninstall),
 }
 
 /// What a pass needs to know of the installed operator.
@@ -39,6 +47,9 @@ pub(super) struct Identity {
     /// The operator's own image, for the pods that it starts
     #[arg(long, env = "SEAWORTHY_IMAGE", value_name = "REFERENCE", value_parser = image)]
     image: Option<String>,
+    /// The PriorityClass of the pods that it starts, or "" for none
+    #[arg(long, env = PRIORITY_CLASS_VARIABLE, value_name = "NAME", value_parser = priority_class)]
+    priority_class: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -71,6 +82,18 @@ struct Manifests {
     /// The operator's image [default: its name, with its version as the tag]
     #[arg(long, value_name = "REFERENCE", value_parser = image)]
     image: Option<String>,
+    /// A PriorityClass that exists, for all of its pods, or "" for none [default: its own, if it ships one]
+    #[arg(long, value_name = "NAME", value_parser = priority_class)]
+    priority_class: Option<String>,
+    /// Add no rights to the roles `edit` and `admin`, and take back those that were added
+    #[arg(long)]
+    no_aggregate_to_edit: bool,
+    /// The context of your kubeconfig whose cluster the objects are for [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Look at no cluster, and print everything. Applied, that replaces definitions which something else installed
+    #[arg(long, env = "SEAWORTHY_OFFLINE")]
+    offline: bool,
 }
 
 impl Operator {
@@ -89,25 +112,40 @@ impl Operator {
 
     /// As [`Operator::main`], for a command that the caller has parsed.
     pub fn execute(mut self, Command(action): Command) -> ExitCode {
-        let (namespace, image) = match &action {
+        let (namespace, image, priority_class) = match &action {
             Action::Run(Run { identity, .. }) | Action::Diff(Diff { identity, .. }) => {
-                (&identity.operator_namespace, &identity.image)
+                (&identity.operator_namespace, &identity.image, &identity.priority_class)
             }
-            Action::Manifests(manifests) => (&manifests.namespace, &manifests.image),
+            Action::Manifests(flags) => (&flags.namespace, &flags.image, &flags.priority_class),
+            Action::Uninstall(_) => (&None, &None, &None),
         };
         self.install.namespace = namespace.clone().unwrap_or(self.install.namespace);
         self.install.image = image.clone().unwrap_or(self.install.image);
+        // Only the install knows that a class exists, and a pod that names a missing one is refused.
+        if priority_class.is_some() || matches!(action, Action::Run(_)) {
+            self.install.priority_class = priority_class.clone().filter(|name| !name.is_empty());
+        }
         let (result, failure) = match action {
             Action::Run(run) => (self.run(run).map(|()| 0), 1),
-            Action::Manifests(manifests) => {
-                (self.render(manifests.crds).and_then(|it| print(&it)).map(|()| 0), 1)
-            }
+            Action::Manifests(flags) => (self.print_manifests(&flags).map(|()| 0), 1),
             Action::Diff(diff) => (self.print_diff(diff), 2),
+            Action::Uninstall(flags) => (block_on(self.uninstall(flags)).map(|()| 0), 1),
         };
         ExitCode::from(result.unwrap_or_else(|error| {
             eprintln!("error: {}", seaworthy_printable::escape(&text::chain(&error)));
             failure
         }))
+    }
+
+    fn print_manifests(&self, flags: &Manifests) -> Result<(), Error> {
+        let mut objects = self.objects(flags.crds)?;
+        if flags.no_aggregate_to_edit {
+            manifests::revoke_editor_roles(&mut objects);
+        }
+        if !flags.offline {
+            objects = block_on(existing::leave_out_foreign(objects, flags.context.as_deref()))?;
+        }
+        print(&manifests::documents(&objects)?)
     }
 
     fn print_diff(self, diff: Diff) -> Result<u8, Error> {
@@ -173,7 +211,7 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-fn print(text: &str) -> Result<(), Error> {
+pub(super) fn print(text: &str) -> Result<(), Error> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::run("print", &error)),
         _ => Ok(()),
@@ -186,6 +224,16 @@ pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
     valid
         .then(|| name.to_owned())
         .ok_or("a namespace has 1 to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn priority_class(name: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let is_label =
+        |label: &str| !label.is_empty() && label.bytes().all(allowed) && label.trim_matches('-') == label;
+    let valid = name.is_empty() || (name.len() <= 253 && name.split('.').all(is_label));
+    valid
+        .then(|| name.to_owned())
+        .ok_or("a PriorityClass's name has up to 253 lower-case letters, digits, and inner hyphens and dots")
 }
 
 fn image(reference: &str) -> Result<String, &'static str> {

@@ -22,6 +22,8 @@ const RENEWAL: Duration = Duration::from_secs(2);
 /// How often a candidate looks, and so how soon it follows a leader that resigns.
 const LOOK: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+/// How the identity of a holder begins that has no pod's name.
+pub(super) const OUTSIDE_A_POD: &str = "process-";
 
 #[derive(Debug)]
 pub(super) struct Election {
@@ -40,7 +42,7 @@ impl Election {
         let api = Api::namespaced(with_retry_after(client), namespace);
         let optional = pod.is_none();
         let identity = pod.unwrap_or_else(|| {
-            format!("process-{}-{:x}", std::process::id(), Timestamp::now().as_nanosecond())
+            format!("{OUTSIDE_A_POD}{}-{:x}", std::process::id(), Timestamp::now().as_nanosecond())
         });
         Self { api, name, identity, term: term.clone(), optional }
     }

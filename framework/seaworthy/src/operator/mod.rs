@@ -1,10 +1,13 @@
 //! An operator: the parts of one binary, and the commands that it gets for free.
 
+mod admin;
 mod client;
 mod command;
 mod contest;
+mod deletion_policy;
 mod diff;
 mod election;
+mod existing;
 mod health;
 mod lifecycle;
 mod logging;
@@ -15,6 +18,7 @@ mod rbac;
 mod run;
 mod shard;
 mod term;
+mod uninstall;
 
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
@@ -32,8 +36,8 @@ use crate::{Controller, Daemon, Error, Object, Task};
 
 /// An operator: its controllers, and everything else that its binary runs or ships.
 ///
-/// [`Operator::main`] gives the binary three commands: `run`; `manifests`, which prints the definitions, RBAC and
-/// Deployment that follow from what was declared; and `diff`, which shows what a pass would change.
+/// [`Operator::main`] gives the binary four commands: `run`; `manifests`, which prints the definitions, RBAC and
+/// Deployment that follow from what was declared; `diff`, which shows what a pass would change; and `uninstall`.
 #[must_use]
 pub struct Operator {
     pub(crate) install: Install,
@@ -41,6 +45,9 @@ pub struct Operator {
     pub(crate) processes: Vec<Process>,
     shipped: Vec<Result<Value, Error>>,
     pub(crate) served: Served,
+    has_priority_class: bool,
+    has_deletion_policy: bool,
+    finalizers_to_remove: Vec<String>,
 }
 
 /// Who the operator is, and where and from what it runs.
@@ -50,6 +57,8 @@ pub(crate) struct Install {
     pub(crate) version: String,
     pub(crate) namespace: String,
     pub(crate) image: String,
+    /// Of every process's pods.
+    pub(crate) priority_class: Option<String>,
 }
 
 impl Operator {
@@ -63,12 +72,16 @@ impl Operator {
             version: version.to_owned(),
             namespace: "seaworthy-system".to_owned(),
             image: format!("{name}:{}", version.replace('+', "_")),
+            priority_class: None,
         };
         Self {
             install,
             processes: vec![Process::new("").deployed()],
             shipped: Vec::new(),
             served: Served::default(),
+            has_priority_class: false,
+            has_deletion_policy: false,
+            finalizers_to_remove: Vec::new(),
         }
     }
 
@@ -107,6 +120,32 @@ impl Operator {
     /// Sets the namespace to install in, where the command line names none. The default is `seaworthy-system`.
     pub fn namespace(mut self, namespace: &str) -> Self {
         namespace.clone_into(&mut self.install.namespace);
+        self
+    }
+
+    /// Ships a PriorityClass of the operator's name, at 1,000,000,000, for the pods of all its processes.
+    ///
+    /// That is the highest value outside the system's classes, so no workload preempts them. It suits an operator
+    /// that other pods depend on. Whoever installs it can name another class, or none.
+    pub fn with_priority_class(mut self) -> Self {
+        self.has_priority_class = true;
+        self.install.priority_class = Some(self.install.name.clone());
+        self
+    }
+
+    /// Ships a ValidatingAdmissionPolicy that keeps `kubectl delete -f` of the manifests from deleting the
+    /// namespace, the definitions, and what the pods that the operator has started need. `uninstall` removes it.
+    pub fn with_deletion_policy(mut self) -> Self {
+        self.has_deletion_policy = true;
+        self
+    }
+
+    /// Has `uninstall` take the [finalizer](Controller::finalizer) `name` off the resources, so that they can be
+    /// deleted without the operator.
+    ///
+    /// Use it where `uninstall` leaves nothing to clean up, as with a finalizer that only unregisters a webhook.
+    pub fn uninstall_removes_finalizer(mut self, name: &str) -> Self {
+        self.finalizers_to_remove.push(name.to_owned());
         self
     }
 

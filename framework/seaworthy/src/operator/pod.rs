@@ -1,9 +1,12 @@
 //! The pod that runs a process.
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{EnvVar, PodSpec};
 use serde_json::json;
 
 use super::{Install, Process, health};
+
+/// Tells a process the class for the pods that it starts. The downward API does not offer a pod's own.
+pub(super) const PRIORITY_CLASS_VARIABLE: &str = "SEAWORTHY_PRIORITY_CLASS";
 
 impl Process {
     pub(super) fn pod_spec(&self, install: &Install) -> PodSpec {
@@ -46,7 +49,16 @@ impl Process {
                 },
             }],
         });
-        let mut pod = serde_json::from_value(pod).expect("the literal is a pod");
+        let mut pod: PodSpec = serde_json::from_value(pod).expect("the literal is a pod");
+        if let Some(class) = &install.priority_class {
+            pod.priority_class_name = Some(class.clone());
+            let variable = EnvVar {
+                name: PRIORITY_CLASS_VARIABLE.to_owned(),
+                value: Some(class.clone()),
+                value_from: None,
+            };
+            pod.containers[0].env.get_or_insert_default().push(variable);
+        }
         for change in &self.pod_changes {
             change(&mut pod);
         }

@@ -28,6 +28,15 @@ impl Shard {
         }
     }
 
+    /// Whether `lease` is that of the process `name`, or of one of its shards.
+    pub(super) fn is_lease_of(lease: &str, name: &str) -> bool {
+        let digest = lease.strip_prefix(name).and_then(|rest| rest.strip_prefix('-'));
+        lease == name
+            || digest.is_some_and(|digest| {
+                digest.len() == 10 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+            })
+    }
+
     /// Narrows what the controllers of `process` watch.
     pub(super) fn narrow(&self, process: &mut Process) -> Result<(), Error> {
         if self.namespace.is_none() && self.selector.is_none() {

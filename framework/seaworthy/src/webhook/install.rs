@@ -19,9 +19,9 @@ use crate::webhook::Webhook;
 use crate::webhook::certificate::Rotation;
 
 /// An API server learns of a registration from a watch, and nothing tells when it has.
-pub(super) const PROPAGATION: Duration = Duration::from_secs(2);
+pub(crate) const PROPAGATION: Duration = Duration::from_secs(2);
 /// On the Service: the UID of the Secret that the operator made. It outlasts the Secret's own marks.
-const SECRET_UID: &str = "seaworthy.dev/secret-uid";
+pub(crate) const SECRET_UID: &str = "seaworthy.dev/secret-uid";
 /// On the Service: the Secret that OpenShift is to fill.
 pub(super) const OPENSHIFT_SECRET: &str = "service.beta.openshift.io/serving-cert-secret-name";
 

@@ -90,3 +90,4 @@ pub use self::description::Webhook;
 pub(crate) use self::hooks::Served;
 pub use self::hooks::{Hooks, Review};
 pub use self::install::{Certificates, Endpoint};
+pub(crate) use self::install::{PROPAGATION, SECRET_UID};

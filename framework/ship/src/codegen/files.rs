@@ -20,6 +20,8 @@ const NAME: &str = "OPERATOR_NAME";
 /// The chart puts the real ones in their place.
 const PLACEHOLDERS: [&str; 4] = ["--namespace", "helm-release-namespace", "--image", "helm-values-image"];
 
+const DELETION_POLICY_FINALIZER: &str = "seaworthy.dev/uninstall";
+
 macro_rules! templates {
     ($($path:literal),* $(,)?) => {
         [$(($path, include_str!(concat!("../../templates/", $path)))),*]
@@ -38,6 +40,7 @@ const TEMPLATES: &[(&str, &str)] = &templates![
     "charts/values.yaml",
     "manifests/images.yaml",
     "manifests/kustomization.yaml",
+    "manifests/namespaces.yaml",
 ];
 
 #[derive(Deserialize, Serialize)]
@@ -53,6 +56,8 @@ pub(super) async fn generate(package: &Package, binary: &Path) -> Result<Vec<(St
     let (chart_crds, mut chart_objects) = split(manifests::read(binary, &PLACEHOLDERS).await?);
     // It is Helm's to create, and must outlast the release.
     chart_objects.retain(|object| object["kind"] != "Namespace");
+    // Helm keeps the namespace and the definitions by itself, and could not remove a policy with a finalizer.
+    chart_objects.retain(|object| object["metadata"]["finalizers"][0] != DELETION_POLICY_FINALIZER);
     let chart = json!({
         "apiVersion": "v2",
         "name": name,

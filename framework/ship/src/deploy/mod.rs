@@ -18,11 +18,13 @@ use crate::{
 };
 
 /// The flags that mean nothing without a cluster.
-const DETAILS: [&str; 9] = [
+const DETAILS: [&str; 11] = [
     "registry",
     "plain_http",
     "namespace",
     "pull_secret",
+    "priority_class",
+    "no_aggregate_to_edit",
     "timeout",
     "package",
     "binary",
@@ -50,6 +52,12 @@ pub struct Deploy {
     /// A Secret in that namespace with which nodes pull the images
     #[arg(long, value_name = "NAME")]
     pull_secret: Option<String>,
+    /// A PriorityClass that exists, for all of the pods, or "" for none [default: the operator's own, if it ships one]
+    #[arg(long, value_name = "NAME")]
+    priority_class: Option<String>,
+    /// Add no rights to the roles `edit` and `admin`, and take back those that were added
+    #[arg(long)]
+    no_aggregate_to_edit: bool,
     /// How long to wait for each Deployment
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u32,
@@ -105,6 +113,8 @@ impl Deploy {
         };
         let mut flags = vec!["--image", reference];
         flags.extend(self.namespace.iter().flat_map(|namespace| ["--namespace", namespace]));
+        flags.extend(self.priority_class.iter().flat_map(|class| ["--priority-class", class]));
+        flags.extend(self.no_aggregate_to_edit.then_some("--no-aggregate-to-edit"));
         let mut objects = manifests::read(&binary, &flags).await?;
         if let Some(secrets) = self.pull_secret.as_ref().map(|name| json!([{"name": name}])) {
             for object in &mut objects {

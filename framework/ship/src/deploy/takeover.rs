@@ -9,12 +9,12 @@ use crate::manifests::{CRD, items, text};
 /// `manifests` puts the operator's name here.
 const PART_OF: &str = "/metadata/labels/app.kubernetes.io~1part-of";
 
-/// The objects that may be applied: all but the definitions that something else installed.
+/// The objects that may be applied: all but the definitions and priority classes that something else installed.
 pub(super) async fn permitted(cluster: &Cluster, objects: Vec<Value>) -> Result<Vec<Value>> {
     let mut permitted = Vec::new();
     for wanted in objects {
         let found = match text(&wanted["kind"]) {
-            CRD | "Deployment" | "ClusterRoleBinding" => cluster.get(&wanted).await?,
+            CRD | "PriorityClass" | "Deployment" | "ClusterRoleBinding" => cluster.get(&wanted).await?,
             _ => None,
         };
         if found.map_or(Ok(true), |found| may_replace(&found, &wanted))? {
@@ -28,7 +28,14 @@ pub(super) async fn permitted(cluster: &Cluster, objects: Vec<Value>) -> Result<
 
 fn may_replace(found: &Value, wanted: &Value) -> Result<bool> {
     let (title, is_ours) = (title(wanted), found.pointer(PART_OF) == wanted.pointer(PART_OF));
+    if wanted["kind"] == "PriorityClass" {
+        return Ok(is_ours);
+    }
     if wanted["kind"] == CRD {
+        ensure!(
+            found["metadata"]["deletionTimestamp"].is_null(),
+            "{title} is being deleted, and the operator would clean up after each of its resources"
+        );
         let missing: Vec<_> = served(wanted).filter(|ours| served(found).all(|it| it != *ours)).collect();
         ensure!(
             is_ours || missing.is_empty(),

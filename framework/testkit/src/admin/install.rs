@@ -44,7 +44,7 @@ impl Admin {
         let scratch = tempfile::tempdir_in(self.folder.state("")).cannot("write to", self.dir())?;
         let (output, errors) = (scratch.path().join("output"), scratch.path().join("errors"));
         let mut command = Command::new(program.canonicalize().cannot("open", program)?);
-        command.args(["manifests", "--image", image]).env_clear();
+        command.args(["manifests", "--image", image]).env_clear().env("KUBECONFIG", self.kubeconfig());
         let mut running = Process::spawn(
             command.stdout(process::append_to(&output)?).stderr(process::append_to(&errors)?),
         )?;

@@ -63,6 +63,8 @@ pub fn operator(name: &str, version: &str, cloud: impl Cloud) -> Operator {
         till: Default::default(),
     });
     Operator::new(name, version)
+        .with_priority_class()
+        .with_deletion_policy()
         .controller(pools::controller(&provisioner))
         .controller(claims::controller(&provisioner))
         .controller(buffers::controller())

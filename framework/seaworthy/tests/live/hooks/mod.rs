@@ -1,6 +1,7 @@
 //! Typed hooks: defaults, validation and conversion, in the test's process and in pods.
 
 mod disk;
+mod uninstall;
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -129,9 +130,9 @@ fn fresh_size() -> i32 {
 
 #[test]
 fn every_replica_serves_and_converts_what_an_older_release_stored() {
-    if std::env::var_os("AS_OPERATOR").is_some() {
+    if let Ok(action) = std::env::var("AS_OPERATOR") {
         let line = seaworthy::Command::augment_subcommands(clap::Command::new(NAME));
-        let command = seaworthy::Command::from_arg_matches(&line.get_matches_from([NAME, "run"]));
+        let command = seaworthy::Command::from_arg_matches(&line.get_matches_from([NAME, &action]));
         operator().execute(command.unwrap());
         return;
     }
@@ -149,7 +150,7 @@ fn every_replica_serves_and_converts_what_an_older_release_stored() {
         let (program, tests) = (rig.dir().join(NAME), std::env::current_exe()?);
         std::fs::write(
             &program,
-            format!("#!/bin/sh\nAS_OPERATOR=1 exec {tests:?} --nocapture --exact {this_test}\n"),
+            format!("#!/bin/sh\nAS_OPERATOR=$1 exec {tests:?} --nocapture --exact {this_test}\n"),
         )?;
         std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755))?;
         rig.register(&program).await?;
@@ -184,7 +185,7 @@ fn every_replica_serves_and_converts_what_an_older_release_stored() {
             validating["webhooks"][0]["clientConfig"]["caBundle"],
             definition["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"],
         );
-        Ok(())
+        uninstall::leaves_the_resources_usable(rig, &program).await
     });
 }
 

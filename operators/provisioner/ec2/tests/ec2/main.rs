@@ -98,7 +98,12 @@ fn condition<'o>(object: &'o DynamicObject, kind: &str) -> &'o Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn ec2_conforms_and_each_class_says_what_it_lacks() -> Result {
     let rig = Rig::start().await?;
-    let manifests = std::process::Command::new(BINARY).arg("manifests").env_clear().output().unwrap().stdout;
+    let manifests = std::process::Command::new(BINARY)
+        .args(["manifests", "--offline"])
+        .env_clear()
+        .output()
+        .unwrap()
+        .stdout;
     // The provisioner's own pod does not run, since its image is not registered.
     rig.cluster.apply(&String::from_utf8(manifests).unwrap()).await?;
     let account = rig.cluster.service_account("seaworthy-system", NAME).await?;

@@ -12,7 +12,7 @@ use super::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn the_simulated_cloud_conforms_and_one_that_launches_twice_does_not() -> Result {
     let cluster = Cluster::start().await?;
-    cluster.apply(&crate::run(&mut crate::binary(&["manifests"]), "").stdout).await?;
+    cluster.apply(&crate::run(&mut crate::binary(&["manifests", "--offline"]), "").stdout).await?;
     cluster
         .apply("{apiVersion: seaworthy.dev/v1, kind: SimulatedNodeClass, metadata: {name: a}, spec: {}}")
         .await?;
