@@ -180,9 +180,16 @@ async fn mistakes_and_missing_permissions_are_named(cluster: &Cluster) -> Result
 }
 
 #[tokio::test]
-async fn a_wait_outlasts_a_restart_of_the_api_server() -> Result {
+async fn a_wait_outlasts_a_restart_of_the_api_server_and_a_restore_of_etcd() -> Result {
     let cluster = Cluster::start().await?;
     cluster.apply_object(&workload("Deployment", "default", 2, 2, Rule::Required)).await?;
+    let backup = cluster.back_up_etcd().await?;
+    // The revision that the wait starts from lies far beyond the backup's.
+    for count in 0..300 {
+        let metadata =
+            json!({"name": "counter", "namespace": "default", "labels": {"count": count.to_string()}});
+        cluster.apply_object(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).await?;
+    }
     let mut wait = start(&cluster, "wait deploy/app --floor all --timeout 1h").await;
     wait.says("BelowFloor").await;
 
@@ -192,7 +199,7 @@ async fn a_wait_outlasts_a_restart_of_the_api_server() -> Result {
         .await
         .exits(2)
         .says("cannot list deployments in namespace default at https://");
-    cluster.start_api_server().await?;
+    cluster.restore_etcd(&backup).await?;
     cluster.add_node(NodeSpec::new("node-2")).await?;
     wait.finish().await.exits(0).prints("Ready, serving");
     Ok(())

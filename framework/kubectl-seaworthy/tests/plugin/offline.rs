@@ -75,6 +75,15 @@ async fn colour_is_for_terminals_and_a_file_cannot_command_one() {
 }
 
 #[tokio::test]
+async fn an_invisible_character_is_escaped_in_every_format() {
+    let mut objects = items(&["deploy-healthy"]);
+    let name = "日本\u{202e}\u{200f}";
+    objects[0]["metadata"]["name"] = json!(name);
+    status("", &objects).await.prints(r"日本\u{202e}\u{200f}");
+    assert_eq!(status("-o json", &objects).await.prints(r"日本\u202e\u200f").json()[0]["name"], name);
+}
+
+#[tokio::test]
 async fn objects_are_picked_by_kind_name_namespace_and_label() {
     let mut objects = items(&["deploy-antiaffinity-1of2", "sts-quota-1of3", "ds-healthy"]);
     objects[0]["metadata"]["labels"] = json!({"tier": "web"});

@@ -39,6 +39,16 @@ fn shows_each_container_and_what_is_freed() {
 }
 
 #[test]
+fn a_name_cannot_reorder_the_output() {
+    let spec = json!({"containers": [{"name": "app"}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "日本\u{202e}"}, "spec": spec});
+    for format in ["table", "json"] {
+        let output = preview(&pod.to_string(), &[HALF, "-o", format]).unwrap();
+        assert!(output.contains("日本") && !output.contains('\u{202e}'), "{output}");
+    }
+}
+
+#[test]
 fn a_flag_replaces_the_clusters_percent() {
     let report = report(SHOP, "--memory-request-to-limit-percent=25");
     assert_eq!(report["containers"][0]["memoryRequest"], json!({"before": "512Mi", "after": "128Mi"}));

@@ -4,6 +4,7 @@ mod bad_input;
 mod convert;
 mod partial;
 mod plan;
+mod printable;
 mod shrink;
 
 use serde_json::{Value, json};
