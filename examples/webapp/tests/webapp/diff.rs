@@ -61,6 +61,8 @@ async fn diff_shows_what_a_pass_would_change_and_changes_nothing() -> Result {
     maps.patch("shop", &Default::default(), &Patch::Merge(json!({"data": {"GREETING": "drift"}}))).await?;
     let mut stale = json!(maps.get("shop").await?);
     stale["metadata"] = json!({"name": "stale", "annotations": stale["metadata"]["annotations"], "labels": stale["metadata"]["labels"], "ownerReferences": stale["metadata"]["ownerReferences"]});
+    let mark = &mut stale["metadata"]["annotations"]["seaworthy.dev/owner"];
+    *mark = mark.as_str().unwrap().replace("ConfigMap default/shop", "ConfigMap default/stale").into();
     maps.patch("stale", &seaworthy::kube::api::PatchParams::apply("webapp"), &Patch::Apply(stale)).await?;
     cluster.api::<Service>("default").delete("shop", &Default::default()).await?;
     let repairs = [

@@ -7,20 +7,16 @@ use kube::api::Patch;
 use kube::core::SelectorExt;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::config::is_config;
 use super::desired::{Desired, Draft};
 use super::dynamic::not_installed;
-use super::marks::MANAGED_BY;
 use super::options::Options;
-use super::ownership::Standing;
 use super::reclaim::reclaim;
 use super::replace::is_only_immutable;
 use super::unseen::Recheck;
-use super::{NOT_OURS, fields, finalizer};
+use super::{fields, finalizer};
 use crate::access::Role;
-use crate::backoff::Backoff;
 use crate::cache::{Cache, Entry, Topic};
 use crate::object::{Kind, ObjectKey};
 use crate::stop::Class;
@@ -34,12 +30,6 @@ pub(crate) const NO_VERSION: &str = "1";
 pub(super) struct Accepted {
     desired: String,
     answer: String,
-}
-
-/// When our label is next tried on a child from which something strips it.
-pub(super) struct Relabel {
-    due: Instant,
-    backoff: Backoff,
 }
 
 impl Context {
@@ -130,7 +120,7 @@ impl Context {
         options: Options,
     ) -> Result<Arc<Entry>> {
         let (hub, kind) = (self.cluster.hub.clone(), &cache.kind);
-        let standing = self.require_ours(kind, &entry, options).await?;
+        let standing = self.require_ours(kind, &entry, options.adopt).await?;
         if !cache.holds(&entry) {
             self.unseen.reveal(kind, &entry);
         }
@@ -217,13 +207,9 @@ impl Context {
         self.findings.written.push(entry.version);
         self.unseen.written(&cache.kind, &desired.key);
 
-        let id = (cache.kind.clone(), desired.key.clone());
-        let known = &mut self.memory.lock().children;
-        known.accepted.extend(accepted(desired, &entry).map(|accepted| (id.clone(), accepted)));
-        let earlier = known.unlabelled.remove(&id);
-        if !cache.selection.matches(&raw) {
-            let mut backoff = earlier.map_or_else(Backoff::for_label, |earlier| earlier.backoff);
-            known.unlabelled.insert(id, Relabel { due: Instant::now() + backoff.next(), backoff });
+        self.note_label(cache, &raw);
+        if let Some(accepted) = accepted(desired, &entry) {
+            self.memory.lock().children.accepted.insert((cache.kind.clone(), desired.key.clone()), accepted);
         }
         Ok(entry)
     }
@@ -244,58 +230,6 @@ impl Context {
             known.accepted.insert(id, now);
         }
         covered
-    }
-
-    fn is_relabel_due(&self, cache: &Cache, entry: &Entry) -> bool {
-        let id = (cache.kind.clone(), entry.key.clone());
-        let unlabelled = &mut self.memory.lock().children.unlabelled;
-        if cache.holds(entry) {
-            unlabelled.remove(&id);
-            return false;
-        }
-        unlabelled.get(&id).is_none_or(|relabel| relabel.due <= Instant::now())
-    }
-
-    /// No watch shows a child without our label, so it could be neither repaired nor pruned.
-    fn require_label(&self, cache: &Cache, entry: Arc<Entry>) -> Result<Arc<Entry>> {
-        if !self.memory.lock().children.unlabelled.contains_key(&(cache.kind.clone(), entry.key.clone())) {
-            return Ok(entry);
-        }
-        let message = format!(
-            "{} was stored without a label that the operator finds it by ({}); make the admission webhook or policy \
-             that changes its labels leave {MANAGED_BY} and those alone",
-            cache.kind.describe(&entry.key),
-            cache.selection.labels,
-        );
-        Err(Stop::new(Class::Blocked, "LabelRemoved", message))
-    }
-
-    async fn require_ours(&mut self, kind: &Kind, entry: &Entry, options: Options) -> Result<Standing> {
-        let standing = self.owner.standing_of(&self.cluster.hub, kind, entry).await?;
-        let owner = &self.owner.kind().api.kind;
-        let problem = match &standing {
-            Standing::Free(_) if options.adopt => {
-                self.findings.adopted.insert((kind.clone(), entry.key.clone()));
-                return Ok(standing);
-            }
-            Standing::Free(Some(whose)) => {
-                format!("was a child of {whose}, and this {owner} does not adopt it; use another name")
-            }
-            Standing::Free(None) => format!("does not belong to this {owner}; use another name"),
-            Standing::Foreign(whose) => {
-                let whose = controller_of(entry).unwrap_or_else(|| whose.clone());
-                format!("belongs to {whose}; use another name")
-            }
-            Standing::Child | Standing::Detached | Standing::Controlled => {
-                self.require_no_other_controller(kind, entry)?;
-                return Ok(standing);
-            }
-        };
-        Err(Stop::new(
-            Class::Blocked,
-            NOT_OURS,
-            format_args!("{} exists and {problem}", kind.describe(&entry.key)),
-        ))
     }
 
     fn cache_for(&self, kind: &Kind, draft: &Draft, options: Options) -> Result<Arc<Cache>, Error> {
@@ -326,14 +260,6 @@ fn accepted(desired: &Desired, entry: &Entry) -> Option<Accepted> {
         desired: desired.digest.clone(),
         answer: text::digest([&entry.uid, fields.get()].concat()),
     })
-}
-
-fn controller_of(entry: &Entry) -> Option<String> {
-    let stored = entry.stored()?;
-    let references = stored["metadata"]["ownerReferences"].as_array()?;
-    let controller = references.iter().find(|reference| reference["controller"] == true)?;
-    let field = |name: &str| controller[name].as_str().unwrap_or_default();
-    Some(format!("{} {} (UID {})", field("kind"), field("name"), field("uid")))
 }
 
 pub(super) fn terminating(kind: &Kind, key: &ObjectKey) -> Stop {

@@ -42,15 +42,12 @@ impl Context {
             })
             .collect();
 
-        // The salt keeps a short Secret from being looked up by its digest. It outlasts the owner whose UID it was.
-        let record =
-            live["metadata"]["annotations"][CONFIG_DIGEST].as_str().and_then(|text| text.split_once('/'));
-        let salt = record.map_or(self.owner.uid(), |(salt, _)| salt);
-        let mut salted = json!([salt, contents]);
+        // The owner's name keeps a short Secret from being looked up by its digest, and is the same after a restore.
+        let mut salted = json!([self.owner.operator(), self.owner.key().name(), contents]);
         salted.sort_all_objects();
         let digest = text::digest(salted.to_string());
-        let has_changed = match record {
-            Some((_, recorded)) => recorded != digest,
+        let has_changed = match live["metadata"]["annotations"][CONFIG_DIGEST].as_str() {
+            Some(recorded) => recorded != digest,
             None if live.is_null() => true,
             None => {
                 let memory = self.memory.lock();
@@ -61,7 +58,7 @@ impl Context {
         if let Some(value) = if has_changed { Some(digest.as_str()) } else { present } {
             draft.object["spec"]["template"]["metadata"]["annotations"][CONFIG] = value.into();
         }
-        draft.object["metadata"]["annotations"][CONFIG_DIGEST] = format!("{salt}/{digest}").into();
+        draft.object["metadata"]["annotations"][CONFIG_DIGEST] = digest.into();
     }
 
     /// Notes that `draft` is about to change a configuration, for the workloads that have no record of it yet.

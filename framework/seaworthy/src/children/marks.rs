@@ -18,7 +18,7 @@ pub(crate) const APPLIED: &str = "seaworthy.dev/applied";
 pub(super) const DELETABLE: &str = "seaworthy.dev/deletable";
 /// On a workload whose pod template is still as we found it: an [`Inherited`], as JSON.
 pub(super) const INHERITED: &str = "seaworthy.dev/inherited-template";
-/// On a workload that rolls on its configuration: a salt, a slash, and the digest of that configuration.
+/// On a workload that rolls on its configuration: the digest of that configuration.
 pub(super) const CONFIG_DIGEST: &str = "seaworthy.dev/config-digest";
 
 /// An object's creation time is set a moment after the time in its `managedFields`, and both are whole seconds.

@@ -11,6 +11,8 @@ mod dynamic;
 mod field_set;
 mod fields;
 mod keep;
+mod label;
+mod managers;
 mod marks;
 mod options;
 mod orphaning;
@@ -49,7 +51,7 @@ pub(crate) type ChildId = (Kind, ObjectKey);
 pub(crate) struct Known {
     accepted: HashMap<ChildId, apply::Accepted>,
     /// The children that came back from a write without our label.
-    unlabelled: HashMap<ChildId, apply::Relabel>,
+    unlabelled: HashMap<ChildId, label::Relabel>,
     /// The names of the ConfigMaps and Secrets that we have changed since the last complete pass.
     changed_configs: BTreeSet<String>,
     /// Each StatefulSet that is being replaced, as it was last stored.

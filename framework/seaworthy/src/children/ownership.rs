@@ -1,11 +1,13 @@
 //! Decides whose an existing object is, and so whether an owner may write or delete it.
 
+use super::NOT_OURS;
 use super::marks::{Marks, OwnerMark};
-use crate::Error;
 use crate::cache::{Entry, Topic};
 use crate::cluster::Hub;
 use crate::controller::Owner;
 use crate::object::{Kind, ObjectKey};
+use crate::stop::Class;
+use crate::{Context, Error, Result, Stop};
 
 /// What an existing object is to an owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,42 @@ impl Standing {
     /// Whether the owner takes it without being told to adopt it.
     pub(super) fn is_ours(&self) -> bool {
         matches!(self, Self::Child | Self::Detached | Self::Controlled)
+    }
+}
+
+impl Context {
+    /// Stops the pass unless it may write `entry`.
+    pub(super) async fn require_ours(
+        &mut self,
+        kind: &Kind,
+        entry: &Entry,
+        adopts: bool,
+    ) -> Result<Standing> {
+        let standing = self.owner.standing_of(&self.cluster.hub, kind, entry).await?;
+        let owner = &self.owner.kind().api.kind;
+        let problem = match &standing {
+            Standing::Free(_) if adopts => {
+                self.findings.adopted.insert((kind.clone(), entry.key.clone()));
+                return Ok(standing);
+            }
+            Standing::Free(Some(whose)) => {
+                format!("was a child of {whose}, and this {owner} does not adopt it; use another name")
+            }
+            Standing::Free(None) => format!("does not belong to this {owner}; use another name"),
+            Standing::Foreign(whose) => {
+                let whose = controller_of(entry).unwrap_or_else(|| whose.clone());
+                format!("belongs to {whose}; use another name")
+            }
+            Standing::Child | Standing::Detached | Standing::Controlled => {
+                self.require_no_other_controller(kind, entry)?;
+                return Ok(standing);
+            }
+        };
+        Err(Stop::new(
+            Class::Blocked,
+            NOT_OURS,
+            format_args!("{} exists and {problem}", kind.describe(&entry.key)),
+        ))
     }
 }
 
@@ -158,4 +196,12 @@ impl Owner {
 
 pub(super) fn is_copy(mark: &OwnerMark, kind: &Kind, entry: &Entry) -> bool {
     *mark.child != *kind.describe(&entry.key)
+}
+
+fn controller_of(entry: &Entry) -> Option<String> {
+    let stored = entry.stored()?;
+    let references = stored["metadata"]["ownerReferences"].as_array()?;
+    let controller = references.iter().find(|reference| reference["controller"] == true)?;
+    let field = |name: &str| controller[name].as_str().unwrap_or_default();
+    Some(format!("{} {} (UID {})", field("kind"), field("name"), field("uid")))
 }

@@ -11,11 +11,11 @@ use serde_json::{Map, Value, json};
 use super::apply::changed;
 use super::desired::Draft;
 use super::field_set;
+use super::managers::Managers;
 use super::marks::{Inherited, MANAGED_BY};
 use super::ownership::Standing;
 use crate::cache::{Cache, Entry};
 use crate::cluster::decode;
-use crate::object::{Kind, ObjectKey};
 use crate::{Context, Error, Result};
 
 /// Nothing is dropped from these: their fields are data, or bind data, or cannot change.
@@ -28,17 +28,6 @@ const KEPT_KINDS: [(&str, &str); 7] = [
     ("batch", "Job"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 ];
-
-/// The `managedFields` of an object, as they are being rearranged.
-struct Managers<'a> {
-    kind: &'a Kind,
-    key: &'a ObjectKey,
-    operator: String,
-    entries: Vec<Value>,
-    /// The entries as the API server has them, and at which resource version.
-    stored: Vec<Value>,
-    version: String,
-}
 
 impl Context {
     /// Whether a plain apply would leave another's fields behind, or restart pods for the sake of our label.
@@ -166,24 +155,28 @@ impl Context {
         let has_template = live["spec"]["template"].is_object() && desired["spec"]["template"].is_object();
         let theirs = droppable(&managers.fields_of(manager), has_template, &[]);
         let omitted = field_set::omitted(&theirs, desired);
-        let is_refused = async |paths: &[Vec<String>]| {
-            let mut removal = json!({});
-            for path in paths {
-                *path.iter().fold(&mut removal, |field, name| &mut field[name]) = Value::Null;
-            }
-            match self.cluster.hub.try_patch(managers.kind, managers.key, &Patch::Merge(removal)).await {
-                Ok(_) => Ok(false),
-                Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Ok(true),
-                Err(error) => Err(error),
-            }
+        let is_refused = async |paths: &[Vec<String>]| match self
+            .cluster
+            .hub
+            .try_patch(managers.kind, managers.key, &removal(paths))
+            .await
+        {
+            Ok(_) => Ok(false),
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Ok(true),
+            Err(error) => Err(error),
         };
         let mut fixed = Vec::new();
         if !omitted.is_empty() && is_refused(&omitted).await? {
-            for path in omitted {
-                if is_refused(std::slice::from_ref(&path)).await? {
-                    fixed.push(path);
+            for path in &omitted {
+                if is_refused(std::slice::from_ref(path)).await? {
+                    fixed.push(path.clone());
                 }
             }
+        }
+        // Under `diff` no field moves into our entry, so the apply would not show what it drops.
+        if self.cluster.hub.dry_run.is_some() {
+            let dropped = Vec::from_iter(omitted.into_iter().filter(|path| !fixed.contains(path)));
+            self.cluster.hub.patch(managers.kind, managers.key, &removal(&dropped)).await?;
         }
         Ok(fixed)
     }
@@ -205,79 +198,12 @@ impl Context {
     }
 }
 
-impl<'a> Managers<'a> {
-    fn of(kind: &'a Kind, key: &'a ObjectKey, operator: &str, live: &Value) -> Self {
-        let entries = live["metadata"]["managedFields"].as_array().cloned().unwrap_or_default();
-        let version = live["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
-        Self { kind, key, operator: operator.to_owned(), stored: entries.clone(), entries, version }
+fn removal(paths: &[Vec<String>]) -> Patch<Value> {
+    let mut patch = json!({});
+    for path in paths {
+        *path.iter().fold(&mut patch, |field, name| &mut field[name]) = Value::Null;
     }
-
-    fn ours(&self) -> Option<usize> {
-        self.entries.iter().position(|entry| is_by(entry, &self.operator) && entry["operation"] == "Apply")
-    }
-
-    /// An earlier operator may have applied under our name. Our first apply would then drop all that it leaves out.
-    fn set_our_namesake_aside(&mut self) {
-        if let Some(place) = self.ours() {
-            self.entries[place]["manager"] = format!("{}-earlier", self.operator).into();
-        }
-    }
-
-    /// The manager that holds most of what `object` sets, and of equals the oldest. Other managers' fields stay.
-    fn earlier(&self, object: &Value) -> Option<String> {
-        let ours = self.ours();
-        let others = self.entries.iter().enumerate().filter(|(place, _)| Some(*place) != ours);
-        let shares = others.filter(|(_, entry)| entry["subresource"].is_null()).map(|(_, entry)| {
-            let mut set = entry["fieldsV1"].clone();
-            field_set::remove(&mut set, &["f:metadata"]);
-            field_set::remove(&mut set, &["f:spec", "f:replicas"]);
-            // To have set anything at all in the spec says nothing.
-            let is_in_spec = !set["f:spec"].is_null() && !object["spec"].is_null();
-            (field_set::overlap(&set, object) - usize::from(is_in_spec), entry)
-        });
-        let by_share_and_age = |(share, entry): &(usize, &Value)| {
-            (*share, std::cmp::Reverse(entry["time"].as_str().map(str::to_owned)))
-        };
-        let (_, entry) = shares.filter(|(share, _)| *share > 0).max_by_key(by_share_and_age)?;
-        entry["manager"].as_str().map(str::to_owned)
-    }
-
-    fn fields_of(&self, manager: &str) -> Value {
-        let mut set = json!({});
-        for entry in self.entries.iter().filter(|entry| is_by(entry, manager)) {
-            field_set::merge(&mut set, &entry["fieldsV1"]);
-        }
-        set
-    }
-
-    /// Moves the fields that `choose` picks from those of `manager` into our entry.
-    fn take(&mut self, manager: &str, choose: impl Fn(&Value) -> Value) {
-        let ours = self.ours();
-        let mut taken = json!({});
-        for (place, entry) in self.entries.iter_mut().enumerate() {
-            if Some(place) != ours && is_by(entry, manager) {
-                let chosen = choose(&entry["fieldsV1"]);
-                field_set::subtract(&mut entry["fieldsV1"], &chosen);
-                field_set::merge(&mut taken, &chosen);
-            }
-        }
-        match ours {
-            _ if taken == json!({}) => {}
-            Some(place) => field_set::merge(&mut self.entries[place]["fieldsV1"], &taken),
-            None => self.entries.push(json!({
-                "manager": self.operator,
-                "operation": "Apply",
-                "apiVersion": self.kind.api.api_version,
-                "fieldsType": "FieldsV1",
-                "fieldsV1": taken,
-            })),
-        }
-    }
-}
-
-/// What was written through a subresource, such as an autoscaler's `replicas`, is never taken.
-fn is_by(entry: &Value, manager: &str) -> bool {
-    entry["manager"] == manager && entry["subresource"].is_null()
+    Patch::Merge(patch)
 }
 
 /// `set` without what says how many pods there are or which they are, without metadata, and without `fixed`.

@@ -1,0 +1,55 @@
+//! Notices a child that is stored without our label, as under an admission webhook that strips labels.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::marks::MANAGED_BY;
+use crate::backoff::Backoff;
+use crate::cache::{Cache, Entry, Raw};
+use crate::object::ObjectKey;
+use crate::stop::Class;
+use crate::{Context, Result, Stop};
+
+/// When our label is next tried on a child from which something strips it.
+pub(super) struct Relabel {
+    due: Instant,
+    backoff: Backoff,
+}
+
+impl Context {
+    /// `reply` is the API server's answer to an apply.
+    pub(super) fn note_label(&self, cache: &Cache, reply: &Raw) {
+        let id = (cache.kind.clone(), ObjectKey::of(reply));
+        let unlabelled = &mut self.memory.lock().children.unlabelled;
+        let earlier = unlabelled.remove(&id);
+        if !cache.selection.matches(reply) {
+            let mut backoff = earlier.map_or_else(Backoff::for_label, |earlier| earlier.backoff);
+            unlabelled.insert(id, Relabel { due: Instant::now() + backoff.next(), backoff });
+        }
+    }
+
+    pub(super) fn is_relabel_due(&self, cache: &Cache, entry: &Entry) -> bool {
+        let id = (cache.kind.clone(), entry.key.clone());
+        let unlabelled = &mut self.memory.lock().children.unlabelled;
+        if cache.holds(entry) {
+            unlabelled.remove(&id);
+            return false;
+        }
+        unlabelled.get(&id).is_none_or(|relabel| relabel.due <= Instant::now())
+    }
+
+    /// No watch shows a child without our label, so it could be neither repaired nor pruned.
+    pub(super) fn require_label(&self, cache: &Cache, entry: Arc<Entry>) -> Result<Arc<Entry>> {
+        if !self.memory.lock().children.unlabelled.contains_key(&(cache.kind.clone(), entry.key.clone())) {
+            return Ok(entry);
+        }
+        let message = format!(
+            "{} was stored without a label that the operator finds it by ({}); make the admission webhook or policy \
+             that changes its labels leave {MANAGED_BY} and those alone",
+            cache.kind.describe(&entry.key),
+            cache.selection.labels,
+        );
+        Err(Stop::new(Class::Blocked, "LabelRemoved", message))
+    }
+}
