@@ -12,6 +12,7 @@ mod resources;
 mod seeded;
 mod site;
 mod traffic;
+mod upgrade;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_seaworthy-override");
 

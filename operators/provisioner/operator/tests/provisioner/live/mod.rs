@@ -11,6 +11,7 @@ mod replacement;
 mod scenarios;
 mod shrinking;
 mod termination;
+mod upgrade;
 mod validation;
 
 use std::collections::BTreeMap;
