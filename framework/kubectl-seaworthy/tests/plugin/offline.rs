@@ -151,6 +151,23 @@ async fn a_file_without_a_workload_says_what_it_holds() {
 }
 
 #[tokio::test]
+async fn an_empty_pipe_is_refused_beside_a_full_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!(items(&["deploy-healthy"])).to_string()).unwrap();
+    // kubectl prints the empty list when it is refused.
+    for (arguments, input) in [("status -f - -f", "{kind: List, items: []}"), ("wait -f - -f", "")] {
+        let mut plugin = command(Path::new("no-such-kubeconfig"), arguments);
+        plugin.arg(file.path());
+        Running::start(plugin, input)
+            .await
+            .finish()
+            .await
+            .exits(2)
+            .says("standard input: it holds no Kubernetes");
+    }
+}
+
+#[tokio::test]
 async fn a_workload_saved_without_its_pods_is_not_called_stalled() {
     for left_out in ["Pod", "ReplicaSet"] {
         let mut objects = items(&["deploy-antiaffinity-1of2-after-600s"]);

@@ -20,8 +20,21 @@ fn limit_range(namespace: &str, number: usize, item: &Value) -> Value {
 #[tokio::test]
 async fn the_api_server_accepts_what_the_webhook_returns() -> Result {
     let site = Site::serving().await?;
+    pod_level_resources_are_scaled(&site).await?;
     a_bound_gives_a_warning_and_the_metrics_count_what_is_freed(&site).await?;
     seeded_pods_stay_valid_and_a_second_pass_changes_nothing(&site).await
+}
+
+async fn pod_level_resources_are_scaled(site: &Site) -> Result {
+    site.requests_become(SHOP, "500Mi").await?;
+    for (container, expected) in [(json!({}), "256Mi"), (json!({"requests": {"memory": "400Mi"}}), "400Mi")] {
+        let mut pod = sample();
+        pod["spec"]["resources"] = json!({"limits": {"cpu": "2", "memory": "512Mi"}});
+        pod["spec"]["containers"][0]["resources"] = container;
+        let stored = dry_run(&site.api(SHOP), &pod).await?;
+        assert_eq!(stored["spec"]["resources"]["requests"], json!({"cpu": "2", "memory": expected}));
+    }
+    Ok(())
 }
 
 async fn a_bound_gives_a_warning_and_the_metrics_count_what_is_freed(site: &Site) -> Result {
@@ -112,7 +125,11 @@ async fn seeded_pods_stay_valid_and_a_second_pass_changes_nothing(site: &Site) -
         let lists = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array());
         let containers =
             Value::from_iter(lists.into_iter().flatten().flatten().map(|it| it["resources"].clone()));
-        json!([containers, pod["metadata"]["annotations"][seaworthy_override_mutator::ANNOTATION]])
+        json!([
+            containers,
+            pod["spec"]["resources"],
+            pod["metadata"]["annotations"][seaworthy_override_mutator::ANNOTATION]
+        ])
     };
     let (mut valid, mut changed) = (0, 0);
     for (name, _, accepted) in &samples {

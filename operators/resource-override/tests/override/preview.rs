@@ -99,6 +99,58 @@ fn bad_input_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
+fn an_empty_input_is_refused_beside_a_full_one() {
+    let shop = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/override/shop.yaml");
+    assert!(
+        preview("", &["-f", shop]).unwrap_err().contains("standard input: it holds no Kubernetes object")
+    );
+}
+
+#[test]
+fn a_misspelt_field_is_named_with_its_path() {
+    let pod = |spec: &str| format!("{{apiVersion: v1, kind: Pod, metadata: {{name: a}}, spec: {{{spec}}}}}");
+    let job = "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, \
+               spec: {jobTemplate: {spec: {template: {spec: {containers: [{resources: {limits: {memroy: 1}}}]}}}}}}";
+    for (input, expected) in [
+        (
+            pod("containers: [{name: a}, {name: b, resouces: {}}]"),
+            "Pod a: spec.containers[1].resouces: unknown field; did you mean resources?",
+        ),
+        (
+            pod("containers: [{}], resources: {limit: {}}"),
+            "spec.resources.limit: unknown field; did you mean limits?",
+        ),
+        (
+            pod("containers: [{}], resources: {limits: {cpus: 1}}"),
+            "spec.resources.limits.cpus: a resource is",
+        ),
+        (job.to_owned(), "spec.jobTemplate.spec.template.spec.containers[0].resources.limits.memroy: "),
+        (SHOP.replace("replicas:", "replica:"), "Deployment shop/web: spec.replica: unknown field"),
+        (SHOP.replace("min:", "mn:"), "spec.limits[0].mn: unknown field; did you mean min?"),
+        (SHOP.replace("podSelector:", "podSelecter:"), "spec.podSelecter: unknown field"),
+    ] {
+        let error = preview(&input, &[HALF]).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    assert_eq!(
+        report(&pod("containers: [{}], fromTheFuture: true"), HALF)["warnings"],
+        json!(["standard input:1: Pod a: spec.fromTheFuture: unknown field, ignored"])
+    );
+}
+
+#[test]
+fn pod_level_resources_have_a_row_of_their_own() {
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a}, \
+               spec: {resources: {limits: {memory: 512Mi}}, containers: [{name: app}]}}";
+    let report = report(pod, HALF);
+    assert_eq!(report["podLevel"][0]["memoryRequest"], json!({"before": "512Mi", "after": "256Mi"}));
+    assert_eq!(report["containers"].as_array().unwrap().len(), 1);
+    assert_eq!(report["memory"]["freed"], "256Mi");
+    let table = preview(pod, &[HALF]).unwrap();
+    assert!(table.lines().any(|line| line.contains("(pod)") && line.contains("512Mi -> 256Mi")), "{table}");
+}
+
+#[test]
 fn kinds_that_are_not_read_are_listed() {
     let table = preview(&SHOP.replace("kind: Deployment", "kind: Deploymnet"), &[]).unwrap();
     assert!(table.contains("Skipped: 1 Deploymnet (apps/v1)\n"), "{table}");

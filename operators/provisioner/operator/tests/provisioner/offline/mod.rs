@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod convert;
+mod limits;
 mod partial;
 mod plan;
 mod printable;

@@ -100,6 +100,23 @@ fn a_pool_can_name_a_region_or_be_of_v1beta1() {
 }
 
 #[test]
+fn a_workload_has_the_replicas_that_its_autoscaler_allows() {
+    for (version, target, replicas, expected) in [
+        ("v2", "web", "null", 3),
+        ("v1", "web", "1", 3),
+        ("v2", "web", "4", 4),
+        ("v2", "web", "9", 5),
+        ("v2", "web", "0", 0),
+        ("v2", "other", "null", 1),
+    ] {
+        let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": target}, "minReplicas": 3, "maxReplicas": 5});
+        let autoscaler = json!({"apiVersion": format!("autoscaling/{version}"), "kind": "HorizontalPodAutoscaler", "metadata": {"name": "a"}, "spec": spec});
+        let plan = placed(&format!("{}---\n{autoscaler}", with_deployment(replicas, "")));
+        assert_eq!(planned_pods(&plan).as_array().unwrap().len(), expected, "{replicas} of {target}");
+    }
+}
+
+#[test]
 fn what_the_plan_cannot_follow_is_named() {
     let web = with_deployment("1", "");
     let beside = |object: &str| format!("{web}---\n{object}");
