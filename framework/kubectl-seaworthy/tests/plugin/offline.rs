@@ -216,5 +216,5 @@ async fn bad_input_exits_with_2_and_names_the_cause() {
     plugin("wait -f -", "# helm template printed nothing\n")
         .await
         .exits(2)
-        .says("standard input: no workload");
+        .says("standard input: it holds no Kubernetes object");
 }
