@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
 use seaworthy_planner::model::Resources;
 
-use super::{Amounts, CEILING, NodeSpec, Operator, PLANNED_PODS};
+use super::{Amounts, CEILING, LAUNCHED_FOR, NodeSpec, Operator, PLANNED_PODS};
 
 /// The node that is asked for. It cannot be changed.
 #[seaworthy::resource(
@@ -84,7 +85,26 @@ pub(crate) struct Condition {
     last_transition_time: Option<Timestamp>,
 }
 
+/// The UID by which the cloud knows a claim's instance: its own, or the one that it had before it was restored.
+pub(crate) fn launch_uid(claim: &ObjectMeta) -> &str {
+    let recorded = claim.annotations.as_ref().and_then(|annotations| annotations.get(LAUNCHED_FOR));
+    match recorded.and_then(|value| value.split_once('/')) {
+        // A copy under another name must not share the instance.
+        Some((name, uid)) if claim.name.as_deref() == Some(name) && !uid.is_empty() => uid,
+        _ => claim.uid.as_deref().unwrap_or_default(),
+    }
+}
+
 impl NodeClaim {
+    pub(crate) fn launch_uid(&self) -> &str {
+        launch_uid(&self.metadata)
+    }
+
+    /// Whether its instance was launched for an earlier object of its name.
+    pub(crate) fn is_restored(&self) -> bool {
+        self.metadata.uid.as_deref() != Some(self.launch_uid())
+    }
+
     pub(crate) fn pool(&self) -> Option<&str> {
         self.labels().get(label::NODE_POOL).map(String::as_str)
     }

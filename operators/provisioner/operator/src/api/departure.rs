@@ -74,6 +74,18 @@ impl NodeClaim {
         Some(later(self.creation_timestamp()?.0, duration("", &self.spec.node.expire_after).ok()?))
     }
 
+    /// Whether its pool has asked that no pod keep the node for longer than a grace period.
+    pub(crate) fn has_grace_period(&self) -> bool {
+        self.spec.node.termination_grace_period.is_some()
+    }
+
+    /// Whether its drain leaves the pods that have no controller. Neither a saving nor age is worth their loss.
+    pub(crate) fn keeps_bare_pods(&self) -> bool {
+        self.reason().is_some_and(|reason| {
+            reason.is_voluntary() || (reason == Reason::Expired && !self.has_grace_period())
+        })
+    }
+
     /// When its drain ends, whatever is left.
     pub(crate) fn deadline(&self) -> Option<Timestamp> {
         let grace = self.spec.node.termination_grace_period.as_ref().and_then(|it| duration("", it).ok());

@@ -10,7 +10,7 @@ mod values;
 
 pub(crate) use budget::{ConsolidationPolicy, Disruption};
 pub(crate) use buffer::{CapacityBuffer, CapacityBufferStatus, Source};
-pub(crate) use claim::{ClaimResources, NodeClaim, NodeClaimSpec, NodeClaimStatus};
+pub(crate) use claim::{ClaimResources, NodeClaim, NodeClaimSpec, NodeClaimStatus, launch_uid};
 pub(crate) use departure::{REPLACES, Reason};
 pub(crate) use node_spec::{NodeSpec, Operator, Requirement, Taint};
 pub(crate) use pool::{FIXED, NodePool, NodePoolStatus};
@@ -32,3 +32,5 @@ pub(crate) const TEMPLATE_DIGEST: &str = "seaworthy.dev/template-digest";
 pub(crate) const DISRUPTED: &str = "karpenter.sh/disrupted";
 /// On a pod, a node or a claim: it is not to be disturbed by choice.
 pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// On a claim: `NAME/UID` of the claim that its instance was launched for. A backup keeps this, unlike the UID.
+pub(crate) const LAUNCHED_FOR: &str = "seaworthy.dev/launched-for";

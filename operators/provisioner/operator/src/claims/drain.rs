@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use seaworthy::Cluster;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::core::v1 as core;
 use seaworthy::prelude::*;
 use seaworthy_planner::model::Pod;
 
-use crate::api::{NodeClaim, Reason, later};
+use crate::api::{NodeClaim, later};
 use crate::disruption::{Pdb, PodBudgets, bareness, is_evicted, protection, tolerates_disruption};
 use crate::eviction::{self, Answer};
 use crate::time_until;
@@ -26,12 +27,36 @@ const RETRY: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 32;
 const LONGEST_PASS: Duration = Duration::from_secs(20);
 
-/// Succeeds once no pod is left to wait for.
-pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context) -> Result {
+/// The terms of one node's drain.
+pub(super) struct Terms {
+    pub began: Option<Timestamp>,
+    /// When it ends, whatever is left.
+    pub deadline: Option<Timestamp>,
+    /// Whether a pod that has no controller holds it up.
+    pub keeps_bare_pods: bool,
+}
+
+impl Terms {
+    pub(super) fn of(claim: &NodeClaim) -> Self {
+        Self {
+            began: claim.deleted_at(),
+            deadline: claim.deadline(),
+            keeps_bare_pods: claim.keeps_bare_pods(),
+        }
+    }
+}
+
+/// Succeeds once no pod is left to wait for. It adds to `rechecks` the delays after which to call it again.
+pub(super) async fn drain(
+    terms: &Terms,
+    machine: &Machine,
+    cluster: &Cluster,
+    rechecks: &mut Vec<Duration>,
+) -> Result {
     let now = Timestamp::now();
     let (mut pods, mut returners) = (Vec::new(), Vec::new());
-    for pod in cx.find::<Seen<Pod>>(&on_node(&machine.node.name))? {
-        match turn(&pod, claim, now, cx).await? {
+    for pod in cluster.find::<Seen<Pod>>(&on_node(&machine.node.name))? {
+        match turn(&pod, terms, now, cluster, rechecks).await? {
             Turn::InItsWave => pods.push(pod),
             Turn::Last => returners.push(pod),
             Turn::Never => {}
@@ -39,13 +64,13 @@ pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context
     }
     let mut sources: Vec<Arc<Pdb>> = Vec::new();
     for namespace in pods.iter().chain(&returners).map(|pod| &pod.namespace).collect::<BTreeSet<_>>() {
-        sources.extend(cx.list_in::<Pdb>(namespace)?);
+        sources.extend(cluster.list_in::<Pdb>(namespace)?);
     }
     let mut budgets = PodBudgets::new(sources.iter().map(|it| &**it));
     let wave =
         |pod: &Pod| (pod.priority >= CRITICAL, pod.owner.as_ref().is_some_and(|it| it.kind == "DaemonSet"));
     let Some(current) = pods.iter().map(|pod| wave(pod)).min() else {
-        return evict_together(&returners, claim, budgets, cx).await;
+        return evict_together(&returners, terms, budgets, cluster, rechecks).await;
     };
     // The largest go first, while other nodes have the most room.
     pods.sort_by_key(|pod| Reverse(["cpu", "memory"].map(|name| pod.requests().get(name))));
@@ -54,17 +79,17 @@ pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context
     for pod in pods.iter().filter(|pod| !pod.terminating) {
         let has_left = if wave(pod) != current {
             false
-        } else if let Some((text, until)) = obstacle_of(pod, claim, now, &budgets) {
-            until.inspect(|until| cx.requeue_after(time_until(*until)));
+        } else if let Some((text, until)) = obstacle_of(pod, terms, now, &budgets) {
+            rechecks.extend(until.map(time_until));
             obstacle.get_or_insert(text);
             false
         } else if pod.owner.is_some() && refused.contains(&&pod.owner) {
             false
         } else if requests == AT_ONCE || start.elapsed() > LONGEST_PASS {
-            cx.requeue_after(RETRY);
+            rechecks.push(RETRY);
             continue;
-        } else if let Answer::Refused(why) = eviction::evict(pod, cx).await? {
-            cx.requeue_after(RETRY);
+        } else if let Answer::Refused(why) = eviction::evict(pod, cluster).await? {
+            rechecks.push(RETRY);
             obstacle.get_or_insert(format!("the eviction of pod {} was refused: {why}", pod.key()));
             refused.push(&pod.owner);
             false
@@ -74,10 +99,10 @@ pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context
             true
         };
         // It must start to stop early enough to have all of its own grace period.
-        if let Some(left) = claim.deadline().filter(|_| !has_left).map(time_until) {
+        if let Some(left) = terms.deadline.filter(|_| !has_left).map(time_until) {
             match left.checked_sub(Duration::from_secs(pod.grace_seconds.into())) {
-                Some(spare) => cx.requeue_after(spare),
-                None => eviction::delete(pod, left, cx).await?,
+                Some(spare) => rechecks.push(spare),
+                None => eviction::delete(pod, left, cluster).await?,
             }
         }
     }
@@ -91,12 +116,11 @@ pub(super) async fn drain(claim: &NodeClaim, machine: &Machine, cx: &mut Context
 /// What keeps the pod from being evicted now, and when that ends by itself.
 fn obstacle_of(
     pod: &Pod,
-    claim: &NodeClaim,
+    terms: &Terms,
     now: Timestamp,
     budgets: &PodBudgets,
 ) -> Option<(String, Option<Timestamp>)> {
-    // Such a pod landed after the last check, and a saving is not worth its loss.
-    let bare = || bareness(pod).filter(|_| claim.reason().is_some_and(Reason::is_voluntary));
+    let bare = || bareness(pod).filter(|_| terms.keeps_bare_pods);
     let obstacle = protection(pod, now).or_else(bare).or_else(|| budgets.refusal(pod))?;
     Some((obstacle.to_string(), obstacle.until()))
 }
@@ -109,11 +133,17 @@ enum Turn {
     Never,
 }
 
-async fn turn(pod: &Pod, claim: &NodeClaim, now: Timestamp, cx: &mut Context) -> Result<Turn> {
+async fn turn(
+    pod: &Pod,
+    terms: &Terms,
+    now: Timestamp,
+    cluster: &Cluster,
+    rechecks: &mut Vec<Duration>,
+) -> Result<Turn> {
     if pod.terminating && !pod.finished {
         let due = pod.deletion_time.as_ref().and_then(|it| it.parse().ok()).map(|due| later(due, OVERDUE));
         let Some(due) = due.filter(|due| now < *due) else { return Ok(Turn::Never) };
-        cx.requeue_after(time_until(due));
+        rechecks.push(time_until(due));
         return Ok(Turn::InItsWave);
     }
     if protection(pod, now).is_none() {
@@ -121,15 +151,11 @@ async fn turn(pod: &Pod, claim: &NodeClaim, now: Timestamp, cx: &mut Context) ->
             return Ok(Turn::Never);
         }
         if tolerates_disruption(pod) {
-            let created = cx
+            let created = cluster
                 .fetch::<core::Pod>((&pod.namespace, &pod.name))
                 .await?
                 .and_then(|it| it.creation_timestamp());
-            return Ok(if created.map(|it| it.0) < claim.deleted_at() {
-                Turn::InItsWave
-            } else {
-                Turn::Last
-            });
+            return Ok(if created.map(|it| it.0) < terms.began { Turn::InItsWave } else { Turn::Last });
         }
     }
     Ok(Turn::InItsWave)
@@ -138,19 +164,20 @@ async fn turn(pod: &Pod, claim: &NodeClaim, now: Timestamp, cx: &mut Context) ->
 /// Evicts all of `pods` or none, and does not wait: the instance must be gone before their successors are ready on it.
 async fn evict_together(
     pods: &[Arc<Seen<Pod>>],
-    claim: &NodeClaim,
+    terms: &Terms,
     mut budgets: PodBudgets<'_>,
-    cx: &mut Context,
+    cluster: &Cluster,
+    rechecks: &mut Vec<Duration>,
 ) -> Result {
     for pod in pods {
-        if let Some((obstacle, _)) = obstacle_of(pod, claim, Timestamp::now(), &budgets) {
+        if let Some((obstacle, _)) = obstacle_of(pod, terms, Timestamp::now(), &budgets) {
             return Err(Stop::waiting("DrainBlocked", obstacle));
         }
         budgets.spend(pod);
     }
     for pod in pods {
-        if let Answer::Refused(why) = eviction::evict(pod, cx).await? {
-            cx.requeue_after(RETRY);
+        if let Answer::Refused(why) = eviction::evict(pod, cluster).await? {
+            rechecks.push(RETRY);
             return Err(Stop::waiting(
                 "DrainBlocked",
                 format!("the eviction of pod {} was refused: {why}", pod.key()),

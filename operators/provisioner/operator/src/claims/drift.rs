@@ -19,7 +19,7 @@ impl<C: Cloud> Claims<C> {
         cx.requeue_after(PERIOD);
         let drift = match (of_pool(claim, &pool), cx.get::<C::Class>(&claim.spec.node.node_class_ref.name)?) {
             (None, Some(class)) => {
-                match self.provisioner.cloud.drift(cx, &class, &claim.uid().unwrap_or_default()).await {
+                match self.provisioner.cloud.drift(cx, &class, claim.launch_uid()).await {
                     Ok(drift) => drift,
                     // The node is no less Ready for that, and the class says what is wrong with it.
                     Err(_) => return Ok(()),

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::core::v1::Taint;
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
-use seaworthy::kube::Resource;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
 use seaworthy_planner::model::{CsiNode, DaemonSet};
@@ -15,7 +14,7 @@ use serde_json::json;
 
 use super::steer::Steering;
 use crate::api::{
-    CEILING, FINALIZER, HELD, NodeClaim, PLANNED_PODS, REPLACES, TEMPLATE_DIGEST, UNREGISTERED,
+    CEILING, FINALIZER, HELD, LAUNCHED_FOR, NodeClaim, PLANNED_PODS, REPLACES, TEMPLATE_DIGEST, UNREGISTERED,
 };
 use crate::cloud::Instance;
 use crate::fleet::{self, CORDON_TAINT};
@@ -42,7 +41,7 @@ pub(super) async fn register(
     labels.insert(label::REGISTERED.into(), "true".into());
     let mut annotations = claim.annotations().clone();
     annotations.retain(|key, _| {
-        ![PLANNED_PODS, CEILING, REPLACES, TEMPLATE_DIGEST].contains(&key.as_str())
+        ![PLANNED_PODS, CEILING, LAUNCHED_FOR, REPLACES, TEMPLATE_DIGEST].contains(&key.as_str())
             && !key.starts_with("kubectl.")
     });
     if !machine.cordoned {
@@ -52,10 +51,9 @@ pub(super) async fn register(
         |new: &Taint| !machine.taints.iter().any(|old| (&old.key, &old.effect) == (&new.key, &new.effect));
     let kept = machine.taints.iter().filter(|taint| taint.key != UNREGISTERED).cloned();
     let taints: Vec<_> = kept.chain(taints(claim).filter(missing)).collect();
-    let owners: Vec<_> = machine.owners.iter().cloned().chain(claim.owner_ref(&())).collect();
     let others = machine.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);
     let finalizers: Vec<_> = others.chain([FINALIZER]).collect();
-    let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owners, "finalizers": finalizers});
+    let metadata = json!({"labels": labels, "annotations": annotations, "finalizers": finalizers});
     machine.write(metadata, json!({"taints": taints, "unschedulable": true}), cx).await?;
     cx.get::<Machine>(&machine.node.name)?.ok_or_else(|| Stop::waiting("NodeDeleted", "its Node was deleted"))
 }

@@ -12,7 +12,7 @@ use seaworthy_planner::model::{Labels, Pool};
 use serde_json::json;
 
 use super::{Claims, hold};
-use crate::api::{NodeClaim, NodeClaimStatus, Operator, UNREGISTERED};
+use crate::api::{LAUNCHED_FOR, NodeClaim, NodeClaimStatus, Operator, UNREGISTERED};
 use crate::cloud::{Cloud, Instance, Launch, Request};
 use crate::setbacks::Revision;
 
@@ -106,10 +106,15 @@ pub(super) fn own_labels(claim: &NodeClaim, cloud: &Labels) -> Labels {
 }
 
 pub(super) async fn record(claim: &NodeClaim, instance: &Instance, cx: &mut Context) -> Result {
-    if claim.provider_id().is_none()
-        && instance.labels.iter().any(|(key, it)| claim.labels().get(key) != Some(it))
-    {
-        let patch = json!({"metadata": {"uid": claim.uid(), "labels": instance.labels}});
+    let launched_for = format!("{}/{}", claim.name_any(), instance.claim_uid);
+    let lacks_labels = claim.provider_id().is_none()
+        && instance.labels.iter().any(|(key, value)| claim.labels().get(key) != Some(value));
+    if lacks_labels || claim.annotations().get(LAUNCHED_FOR) != Some(&launched_for) {
+        let mut patch =
+            json!({"metadata": {"uid": claim.uid(), "annotations": {LAUNCHED_FOR: launched_for}}});
+        if lacks_labels {
+            patch["metadata"]["labels"] = json!(instance.labels);
+        }
         cx.patch::<NodeClaim>(&claim.name_any(), Patch::Merge(patch)).await?;
     }
     cx.set_condition("Launched", true, "Launched", "");

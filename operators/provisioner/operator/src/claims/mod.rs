@@ -6,6 +6,7 @@ mod drift;
 mod hold;
 mod launch;
 mod orphans;
+mod restore;
 mod steer;
 mod termination;
 mod timeouts;
@@ -40,7 +41,7 @@ pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Control
             .concurrency(256)
             .rule("self.spec == oldSelf.spec", "spec cannot be changed")
             .finalizer(FINALIZER)
-            .uses(Access::to::<NodeClaim>().delete())
+            .uses(Access::to::<NodeClaim>().patch().delete())
             .uses(Access::watch::<Machine>().patch().delete())
             .uses(Access::watch::<Seen<Pod>>().patch_status())
             .uses(Access::to::<core::Pod>().delete().subresource("eviction", "create"))
@@ -70,7 +71,7 @@ impl<C: Cloud> Reconciler for Claims<C> {
         let timeouts = validate(claim).map_err(|invalid| Stop::terminal("InvalidSpec", invalid))?;
         let now = Timestamp::now();
 
-        let instance = match self.provisioner.cloud.instance(cx, &claim.uid().unwrap_or_default()).await? {
+        let instance = match self.find_instance(claim, cx).await? {
             Some(instance) if !instance.terminating => instance,
             None if claim.provider_id().is_none() => self.launch(claim, cx, timeouts.launch).await?,
             None if claim.since("Registered").is_none()
@@ -95,7 +96,7 @@ impl<C: Cloud> Reconciler for Claims<C> {
 
         let machine = cx.find::<Machine>(&instance.provider_id)?.pop();
         if machine.as_ref().is_some_and(|it| it.terminating) {
-            cx.delete::<NodeClaim>(&claim.name_any(), &instance.claim_uid).await?;
+            cx.delete::<NodeClaim>(&claim.name_any(), &claim.uid().unwrap_or_default()).await?;
             return Err(Stop::waiting("NodeDeleted", "its Node was deleted"));
         }
         let Some(machine) = machine else {
@@ -132,6 +133,8 @@ impl<C: Cloud> Reconciler for Claims<C> {
             claim.pool().inspect(|pool| self.provisioner.setbacks.note_success(pool));
         }
         cx.set_condition("Initialized", true, "Initialized", "");
+        restore::reattach(claim, &machine, cx).await?;
+        let machine = cx.get::<Machine>(&machine.node.name)?.unwrap_or(machine);
         termination::mark(claim, &machine, cx).await?;
         self.report_drift(claim, cx).await
     }

@@ -22,8 +22,8 @@ const DETACHING: Duration = Duration::from_secs(300);
 
 impl<C: Cloud> Claims<C> {
     pub(super) async fn terminate(&self, claim: &NodeClaim, cx: &mut Context) -> Result {
-        let (cloud, uid) = (&self.provisioner.cloud, claim.uid().unwrap_or_default());
-        let instance = cloud.instance(cx, &uid).await?;
+        let (cloud, uid) = (&self.provisioner.cloud, claim.launch_uid());
+        let instance = cloud.instance(cx, uid).await?;
         let id = claim.provider_id().or(instance.as_ref().map(|it| &*it.provider_id)).unwrap_or_default();
         if let Some(machine) = cx.find::<Machine>(id)?.pop()
             && claim.since("InstanceTerminating").is_none()
@@ -36,18 +36,20 @@ impl<C: Cloud> Claims<C> {
             let deadline = claim.deadline();
             if deadline.is_none_or(|deadline| Timestamp::now() < deadline) {
                 deadline.inspect(|deadline| cx.requeue_after(time_until(*deadline)));
+                let mut rechecks = Vec::new();
                 let drained = match claim.since("Drained") {
                     Some(_) => Ok(()),
-                    None => drain::drain(claim, &machine, cx).await,
+                    None => drain::drain(&drain::Terms::of(claim), &machine, cx, &mut rechecks).await,
                 };
+                rechecks.into_iter().for_each(|delay| cx.requeue_after(delay));
                 record(cx, "Drained", drained)?;
                 let detached = detach(claim, &machine, cx);
                 record(cx, "VolumesDetached", detached)?;
             }
         }
         cx.leading().await;
-        cloud.terminate(cx, &uid).await?;
-        if cloud.instance(cx, &uid).await?.is_some() {
+        cloud.terminate(cx, uid).await?;
+        if cloud.instance(cx, uid).await?.is_some() {
             cx.set_condition("InstanceTerminating", true, "InstanceTerminating", "");
             cx.requeue_after(TERMINATION_POLL);
             return Err(Stop::waiting("InstanceTerminating", "its instance is shutting down"));

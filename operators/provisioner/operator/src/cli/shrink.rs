@@ -149,7 +149,10 @@ pub(super) fn explain(inventory: &Inventory, name: &str) -> Result<ExitCode, Err
             },
         );
     }
-    lines.extend(claim.and_then(|claim| claim.expires_at()).map(|end| format!("It expires at {end:.0}.")));
+    lines.extend(claim.and_then(|claim| claim.expires_at()).map(|end| match review.kept_past_expiry(node) {
+        Some(obstacle) => format!("It expired at {end:.0}, but {obstacle}."),
+        None => format!("It expires at {end:.0}."),
+    }));
     print(|out| lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line))))?;
     Ok(ExitCode::SUCCESS)
 }

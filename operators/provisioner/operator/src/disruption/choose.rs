@@ -51,10 +51,18 @@ impl<'a, C: Cloud> Pass<'a, C> {
             .filter(|it| it.node.state != NodeState::Leaving && it.is_initialized() && it.is_vouched_for());
         let mut ends: Vec<_> = staying.filter_map(|it| Some((it.claim?.expires_at()?, it))).collect();
         ends.sort_by_key(|(end, _)| *end);
+        self.memory.overdue.retain(|node| ends.iter().any(|(_, member)| member.node.name == *node));
         let mut spent = HashSet::new();
         for (end, member) in ends {
             if !self.is_past(end) {
                 break;
+            }
+            if let Some((obstacle, claim)) = member.expiry_obstacle().zip(member.claim) {
+                if self.memory.overdue.insert(member.node.name.clone()) {
+                    let note = format!("It has expired, but {obstacle}");
+                    self.cluster.warn_about(claim.object_ref(&()), "DisruptionBlocked", note);
+                }
+                continue;
             }
             if !spent.contains(&member.pool.name) && review.spare(&member.pool.name, Reason::Expired) > 0 {
                 // It goes even if its pods have nowhere to go.

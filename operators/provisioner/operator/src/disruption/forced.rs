@@ -34,8 +34,7 @@ impl<C: Cloud> Worker for Interruptions<C> {
         let provisioner = &self.0;
         for notice in provisioner.cloud.notices(cluster).await? {
             let claims = cluster.list::<NodeClaim>()?;
-            if let Some(claim) = claims.iter().find(|it| it.metadata.uid.as_ref() == Some(&notice.claim_uid))
-            {
+            if let Some(claim) = claims.iter().find(|claim| claim.launch_uid() == notice.claim_uid) {
                 self.heed(notice.kind, claim, cluster).await?;
             }
             provisioner.cloud.acknowledge(cluster, &notice).await?;

@@ -64,6 +64,8 @@ struct Memory {
     tainted: HashMap<Timestamp, Timestamp>,
     /// By node: the last obstacle to its replacement that was reported.
     told: HashMap<String, &'static str>,
+    /// The expired nodes whose claims have been told what keeps them.
+    overdue: HashSet<String>,
     /// The pools that have been told that too many of their nodes are unhealthy.
     unrepaired: HashSet<String>,
     /// The nodes of a large cluster that consolidation has tried in vain, until it has tried them all.

@@ -45,6 +45,12 @@ impl<'a, C: Cloud> Pass<'a, C> {
         self.memory.tainted.retain(|id, _| moves.contains_key(id));
         for (id, members) in moves {
             let (reason, members): (_, Vec<_>) = (members[0].1, members.iter().map(|(it, _)| *it).collect());
+            if reason == Reason::Expired
+                && let Some(obstacle) = members.iter().find_map(|member| member.expiry_obstacle())
+            {
+                self.call_off(&members, &obstacle.to_string()).await?;
+                return Ok(true);
+            }
             match self.judge(id, reason, &members).await? {
                 Verdict::Wait => continue,
                 Verdict::LookAgain => {}

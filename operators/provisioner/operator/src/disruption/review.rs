@@ -133,6 +133,14 @@ impl<'a> Review<'a> {
         staying.filter_map(|member| Some((member.node, member.price()?)))
     }
 
+    /// What keeps `node` although it has expired.
+    pub(crate) fn kept_past_expiry(&self, node: &Node) -> Option<Obstacle> {
+        let member = self.members.iter().find(|member| member.node.name == node.name)?;
+        member
+            .expiry_obstacle()
+            .filter(|_| member.claim.and_then(NodeClaim::expires_at).is_some_and(|end| end <= self.now))
+    }
+
     /// Every pool's `spec.disruption`.
     pub(super) fn policies(&self) -> impl Iterator<Item = &'a Disruption> {
         self.pools.values().map(|(source, _)| &source.spec.disruption)
@@ -189,9 +197,7 @@ impl<'a> Review<'a> {
             return Some(Obstacle::NodeProtected);
         }
         // The grace period is its owner's word that no pod may keep a drifted node for longer.
-        if reason == Reason::Drifted
-            && member.claim.is_some_and(|it| it.spec.node.termination_grace_period.is_some())
-        {
+        if reason == Reason::Drifted && member.claim.is_some_and(NodeClaim::has_grace_period) {
             return None;
         }
         let lasting = member.pods.iter().find_map(|pod| protection(pod, self.now).or_else(|| bareness(pod)));
@@ -223,6 +229,14 @@ impl Member<'_> {
     /// False for a claim whose instance the cloud does not know, such as another provisioner's.
     pub(super) fn is_vouched_for(&self) -> bool {
         self.claim.is_none_or(|claim| claim.since("Ready").is_some())
+    }
+
+    /// The pod that keeps the node past its expiry, because nothing would make it again.
+    pub(super) fn expiry_obstacle(&self) -> Option<Obstacle> {
+        if self.claim.is_some_and(NodeClaim::has_grace_period) {
+            return None;
+        }
+        self.pods.iter().find_map(|pod| bareness(pod))
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -6,6 +6,7 @@ mod crashes;
 mod differential;
 mod failures;
 mod life_cycle;
+mod losses;
 mod random;
 mod replacement;
 mod scenarios;

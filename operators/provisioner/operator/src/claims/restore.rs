@@ -1,0 +1,47 @@
+//! Lets a claim that is restored from a backup, with a new UID, keep its instance and its Node.
+
+use seaworthy::kube::Resource;
+use seaworthy::kube::api::Patch;
+use seaworthy::prelude::*;
+use serde_json::json;
+
+use super::Claims;
+use crate::api::{HELD, NodeClaim};
+use crate::cloud::{Cloud, Instance};
+use crate::views::{Machine, PoolSpec};
+
+impl<C: Cloud> Claims<C> {
+    /// The claim's instance. A restored claim that finds its old one gone launches under its new UID.
+    pub(super) async fn find_instance(&self, claim: &NodeClaim, cx: &Context) -> Result<Option<Instance>> {
+        let cloud = &self.provisioner.cloud;
+        let instance = cloud.instance(cx, claim.launch_uid()).await?;
+        let is_gone = instance.as_ref().is_none_or(|instance| instance.terminating);
+        if is_gone && claim.is_restored() && claim.provider_id().is_none() {
+            return cloud.instance(cx, &claim.uid().unwrap_or_default()).await;
+        }
+        Ok(instance)
+    }
+}
+
+/// Mends what the loss of a claim does to its initialized Node and to its own place in the pool.
+pub(super) async fn reattach(claim: &NodeClaim, machine: &Machine, cx: &Context) -> Result {
+    // A restore drops the owner reference, without which the claim would outlive its pool.
+    if claim.is_restored()
+        && claim.owner_references().is_empty()
+        && let Some(pool) = cx.get::<PoolSpec>(claim.pool().unwrap_or_default())?
+    {
+        let patch = json!({"metadata": {"uid": claim.uid(), "ownerReferences": [pool.owner_ref(&())]}});
+        cx.patch::<NodeClaim>(&claim.name_any(), Patch::Merge(patch)).await?;
+    }
+    // It was cordoned while it had no claim.
+    if machine.is_initialized() && machine.held {
+        return machine.write(json!({"annotations": {HELD: null}}), json!({"unschedulable": null}), cx).await;
+    }
+    // The garbage collector would delete a Node that a lost claim owns, and that cannot be undone.
+    let uid = claim.uid().unwrap_or_default();
+    let others: Vec<_> = machine.owners.iter().filter(|owner| owner.uid != uid).collect();
+    if others.len() < machine.owners.len() {
+        machine.write(json!({"ownerReferences": others}), json!({}), cx).await?;
+    }
+    Ok(())
+}
