@@ -14,7 +14,7 @@ use super::dynamic::not_installed;
 use super::options::Options;
 use super::reclaim::reclaim;
 use super::replace::is_only_immutable;
-use super::unseen::Recheck;
+use super::stateful_set::is_stateful_set;
 use super::{fields, finalizer};
 use crate::access::Role;
 use crate::cache::{Cache, Entry, Topic};
@@ -47,7 +47,8 @@ impl Context {
         let id = (kind.clone(), draft.key.clone());
         self.findings.wanted.insert(id.clone());
         self.hold_owner_for(&draft.key).await?;
-        let entry = match self.cluster.read(&cache, &Topic::Object(draft.key.clone())).pop() {
+        let entry = self.cluster.read(&cache, &Topic::Object(draft.key.clone())).pop();
+        let entry = match entry.filter(|entry| !self.was_deleted(&cache, entry)) {
             Some(entry) => self.update(&cache, draft, entry, options).await?,
             None => self.create_or_update(&cache, draft, options).await?,
         };
@@ -55,6 +56,12 @@ impl Context {
             self.findings.configs.insert(id, entry.clone());
         }
         Ok(entry)
+    }
+
+    /// Whether reads show `entry` only because the object that replaces it does not exist yet.
+    pub(super) fn was_deleted(&self, cache: &Cache, entry: &Entry) -> bool {
+        let id = (cache.kind.clone(), entry.key.clone());
+        !cache.holds(entry) && self.memory.lock().children.deleted_configs.contains_key(&id)
     }
 
     /// Gives the owner what it needs to delete this child, where the garbage collector will not do.
@@ -77,14 +84,18 @@ impl Context {
         options: Options,
     ) -> Result<Arc<Entry>> {
         let (hub, kind) = (self.cluster.hub.clone(), &cache.kind);
-        self.unseen.confirm(&hub, Recheck::All).await;
+        let is_trial = self.unseen.confirm_or_try(&hub).await;
         // Where something was in the way last time, or is expected to be, look first.
         let mut found =
             if self.was_blocked || options.adopt { hub.fetch(kind, &draft.key).await? } else { None };
+        if found.is_none() && is_trial {
+            let created = hub.try_patch(kind, &draft.key, &Patch::Apply(draft.finish(None).object)).await?;
+            return Ok(Arc::new(cache.entry(&serde_json::from_str(&created.to_string())?)));
+        }
         if found.is_none() {
             self.owner.confirm(&hub).await?;
-            if options.replace {
-                found = self.create_successor(kind, &draft, options).await?;
+            if is_stateful_set(kind) && hub.dry_run.is_none() {
+                found = self.create_successor(kind, &draft).await?;
             }
         }
         if found.is_none() {
@@ -143,7 +154,9 @@ impl Context {
             return self.require_label(cache, entry);
         }
 
-        self.unseen.confirm(&hub, Recheck::All).await;
+        if self.unseen.confirm_or_try(&hub).await {
+            return Ok(entry);
+        }
         if draft.collected && entry.controller_uid().is_none() {
             // The garbage collector takes the reference off to orphan a child. To put it back would delete it.
             self.owner.confirm(&hub).await?;
@@ -208,9 +221,10 @@ impl Context {
         self.unseen.written(&cache.kind, &desired.key);
 
         self.note_label(cache, &raw);
-        if let Some(accepted) = accepted(desired, &entry) {
-            self.memory.lock().children.accepted.insert((cache.kind.clone(), desired.key.clone()), accepted);
-        }
+        let id = (cache.kind.clone(), desired.key.clone());
+        let known = &mut self.memory.lock().children;
+        known.deleted_configs.remove(&id);
+        known.accepted.extend(accepted(desired, &entry).map(|accepted| (id, accepted)));
         Ok(entry)
     }
 

@@ -12,7 +12,7 @@ use crate::object::Kind;
 use crate::{Context, text};
 
 /// On a pod template: the digest of its configuration when that last changed.
-const CONFIG: &str = "seaworthy.dev/config";
+pub(super) const CONFIG: &str = "seaworthy.dev/config";
 const DATA: [&str; 2] = ["data", "binaryData"];
 
 impl Context {
@@ -34,11 +34,12 @@ impl Context {
             .iter()
             .filter_map(|id| {
                 let applied = self.findings.configs.get(id).cloned();
+                let is_applied = applied.is_some();
                 let entry = applied.or_else(|| {
                     let mut caches = self.child_caches().filter(|cache| cache.kind == id.0);
                     caches.find_map(|cache| self.cluster.read(cache, &Topic::Object(id.1.clone())).pop())
                 })?;
-                Some(json!([id.0.api.kind, id.1.name(), our_data(&entry)]))
+                Some(json!([id.0.api.kind, id.1.name(), data_of(&entry, is_applied)]))
             })
             .collect();
 
@@ -77,10 +78,10 @@ pub(super) fn is_config(kind: &Kind) -> bool {
     kind.api.group.is_empty() && ["ConfigMap", "Secret"].contains(&kind.api.kind.as_str())
 }
 
-/// The stored keys that we have applied, whatever form the author gave them in.
-fn our_data(entry: &Entry) -> Value {
+/// The stored keys and values, whatever form the author gave them in. Of one that is applied, others' keys do not count.
+fn data_of(entry: &Entry, is_applied: bool) -> Value {
     let mut stored = entry.stored().unwrap_or_default();
-    let fields = entry.marks.as_ref().and_then(|marks| marks.fields.as_ref());
+    let fields = entry.marks.as_ref().and_then(|marks| marks.fields.as_ref()).filter(|_| is_applied);
     let fields: Option<Value> = fields.and_then(|fields| serde_json::from_str(fields.get()).ok());
     let ours = |field: &str| {
         let mut data = stored[field].take().as_object().cloned().unwrap_or_default();

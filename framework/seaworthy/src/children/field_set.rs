@@ -38,13 +38,6 @@ pub(super) fn only(set: &Value, path: &[&str]) -> Value {
     }
 }
 
-/// The part of `set` that `object` sets too. Its metadata is left out.
-pub(super) fn shared(set: &Value, object: &Value) -> Value {
-    let mut shared = intersect(set, object);
-    remove(&mut shared, &["f:metadata"]);
-    shared
-}
-
 /// How many of the fields, maps and lists in `set` are in `object` too.
 pub(super) fn overlap(set: &Value, object: &Value) -> usize {
     members(set).filter_map(|(member, set)| Some(1 + overlap(set, find(member, object)?))).sum()
@@ -67,20 +60,21 @@ pub(super) fn omitted(set: &Value, object: &Value) -> Vec<Vec<String>> {
     paths
 }
 
-fn intersect(set: &Value, value: &Value) -> Value {
-    let mut shared = Map::new();
+/// The part of `set` that `value` sets too.
+pub(super) fn shared(set: &Value, value: &Value) -> Value {
+    let mut both = Map::new();
     for (member, set) in members(set) {
         let part = match find(member, value) {
             _ if member == "." => json!({}),
-            Some(field) => intersect(set, field),
+            Some(field) => shared(set, field),
             None => continue,
         };
         // An empty set would claim a parent that `set` holds only for its members' sake.
         if is_leaf(set) || !is_leaf(&part) {
-            shared.insert(member.clone(), part);
+            both.insert(member.clone(), part);
         }
     }
-    shared.into()
+    both.into()
 }
 
 /// The field or item of `value` that `member` names.
@@ -125,7 +119,7 @@ mod tests {
     fn what_is_shared_and_what_is_left_make_up_the_whole() {
         let shared = shared(&theirs(), &ours());
         let port = r#"k:{"port":80,"protocol":"TCP"}"#;
-        assert_eq!(shared, json!({"f:spec": {"f:ports": {".": {}, port: {"f:port": {}}}}}));
+        assert_eq!(shared["f:spec"], json!({"f:ports": {".": {}, port: {"f:port": {}}}}));
         let mut rest = theirs();
         subtract(&mut rest, &shared);
         assert_eq!(rest["f:spec"]["f:ports"], json!({port: {"f:name": {}}, r#"k:{"port":81}"#: {}}));

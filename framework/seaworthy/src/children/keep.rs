@@ -1,11 +1,13 @@
 //! [`Context::keep`]: a child that a pass wants, and does not apply.
 
+use std::sync::Arc;
+
 use kube::api::Patch;
 use serde_json::json;
 
 use super::desired::mark;
 use super::ownership::Standing;
-use crate::cache::Topic;
+use crate::cache::{Cache, Topic};
 use crate::object::{Kind, Object, ObjectKey};
 use crate::{Context, Result};
 
@@ -16,6 +18,12 @@ impl Context {
     pub fn keep<K: Object>(&mut self, key: impl Into<ObjectKey>) {
         let (kind, key) = (Kind::of::<K>(), key.into());
         let key = self.owner.child_key(&kind, key.namespace(), Some(key.name()), self.operator_namespace());
+        let topic = Topic::Object(key.clone());
+        let is_cached =
+            |cache: &Arc<Cache>| cache.kind == kind && !self.cluster.read(cache, &topic).is_empty();
+        if !self.child_caches().any(is_cached) {
+            self.unseen.note(&kind, &topic, &[]);
+        }
         self.findings.wanted.insert((kind.clone(), key.clone()));
         self.findings.kept.push((kind, key));
     }
@@ -27,12 +35,16 @@ impl Context {
             let (kind, key) = &id;
             let found = self.child_caches().filter(|cache| cache.kind == *kind).find_map(|cache| {
                 let entry = self.cluster.read(cache, &Topic::Object(key.clone())).pop()?;
-                Some((cache.holds(&entry), entry))
+                Some((cache.clone(), entry))
             });
-            let Some((is_labelled, entry)) = found.filter(|(_, entry)| !entry.terminating) else { continue };
+            let found = found.filter(|(cache, entry)| !entry.terminating && !self.was_deleted(cache, entry));
+            let Some((cache, entry)) = found else { continue };
+            if !self.is_relabel_due(&cache, &entry) {
+                self.require_label(&cache, entry.clone())?;
+            }
             let marked = entry.marks.as_ref().and_then(|marks| marks.owner.as_ref());
             let needs_marks = match self.owner.standing_of(&hub, kind, &entry).await? {
-                Standing::Child => !is_labelled || marked != Some(&self.owner.mark_for(kind, key)),
+                Standing::Child => !cache.holds(&entry) || marked != Some(&self.owner.mark_for(kind, key)),
                 Standing::Detached | Standing::Controlled => true,
                 Standing::Free(_) => self.findings.adopted.contains(&id),
                 Standing::Foreign(_) => false,
@@ -49,6 +61,8 @@ impl Context {
             mark(&mut metadata, kind, key, &self.owner);
             let raw = hub.patch(kind, key, &Patch::Merge(json!({"metadata": metadata}))).await?;
             self.findings.written.push(raw.version());
+            self.note_label(&cache, &raw);
+            self.require_label(&cache, entry)?;
         }
         Ok(())
     }

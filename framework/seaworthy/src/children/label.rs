@@ -18,7 +18,7 @@ pub(super) struct Relabel {
 }
 
 impl Context {
-    /// `reply` is the API server's answer to an apply.
+    /// `reply` is the API server's answer to a write with our label.
     pub(super) fn note_label(&self, cache: &Cache, reply: &Raw) {
         let id = (cache.kind.clone(), ObjectKey::of(reply));
         let unlabelled = &mut self.memory.lock().children.unlabelled;

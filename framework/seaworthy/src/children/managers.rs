@@ -27,10 +27,27 @@ impl<'a> Managers<'a> {
         self.entries.iter().position(|entry| is_by(entry, &self.operator) && entry["operation"] == "Apply")
     }
 
+    pub(super) fn applied_by_us(&self) -> Value {
+        self.ours().map(|place| self.entries[place]["fieldsV1"].clone()).unwrap_or_default()
+    }
+
+    /// The name that an entry gets from [`Managers::set_our_namesake_aside`].
+    pub(super) fn namesake(&self) -> String {
+        format!("{}-earlier", self.operator)
+    }
+
     /// An earlier operator may have applied under our name. Our first apply would then drop all that it leaves out.
     pub(super) fn set_our_namesake_aside(&mut self) {
-        if let Some(place) = self.ours() {
-            self.entries[place]["manager"] = format!("{}-earlier", self.operator).into();
+        let Some(place) = self.ours() else { return };
+        let namesake = self.namesake();
+        // A takeover that was cut short has set one aside already, and two of one name cannot be.
+        match self.entries.iter().position(|entry| is_by(entry, &namesake)) {
+            Some(aside) => {
+                let fields = self.entries[place]["fieldsV1"].clone();
+                field_set::merge(&mut self.entries[aside]["fieldsV1"], &fields);
+                self.entries.remove(place);
+            }
+            None => self.entries[place]["manager"] = namesake.into(),
         }
     }
 

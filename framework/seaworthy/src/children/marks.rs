@@ -76,14 +76,17 @@ impl Marks {
         let label = raw.meta.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY));
         let applied_at = applied_by_us.as_ref().and_then(|entry| entry.time);
         let created_at = raw.meta.creation_timestamp.as_ref().map(|time| time.0);
+        let fields = applied_by_us.and_then(|entry| entry.fields_v1);
         Some(Self {
             owner_uid: owner_uid.map(Into::into),
             owner,
             labelled: label.is_some_and(|label| label == operator),
             applied: raw.annotation(APPLIED).map(Into::into),
-            deletable: raw.annotation(DELETABLE) == Some("true"),
+            // Whoever restores a child can come to hold the annotation too, and then our apply does not remove it.
+            deletable: raw.annotation(DELETABLE) == Some("true")
+                && fields.is_some_and(|fields| fields.get().contains(&format!("\"f:{DELETABLE}\""))),
             inherited: raw.annotation(INHERITED).and_then(|json| serde_json::from_str(json).ok()),
-            fields: applied_by_us.and_then(|entry| entry.fields_v1).map(ToOwned::to_owned),
+            fields: fields.map(ToOwned::to_owned),
             is_younger_than_its_fields: created_at
                 .zip(applied_at)
                 .is_some_and(|(created, applied)| created.duration_since(applied) > CREATION_DELAY),

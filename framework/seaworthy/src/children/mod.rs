@@ -21,10 +21,12 @@ mod prune;
 mod reclaim;
 mod replace;
 mod stateful_set;
+mod successor;
 mod takeover;
 mod unseen;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 pub(crate) use self::apply::NO_VERSION;
 pub(crate) use self::dynamic::KINDS;
@@ -32,6 +34,7 @@ pub(crate) use self::marks::{APPLIED, MANAGED_BY, Marks};
 pub use self::options::{Apply, DynamicChild};
 pub(crate) use self::stateful_set::is_stateful_set;
 pub(crate) use self::unseen::{Recheck, Unseen};
+use crate::cache::Entry;
 use crate::object::{Kind, ObjectKey};
 
 /// Holds an owner until the children that the garbage collector cannot handle are gone.
@@ -56,6 +59,8 @@ pub(crate) struct Known {
     changed_configs: BTreeSet<String>,
     /// Each StatefulSet that is being replaced, as it was last stored.
     replaced: HashMap<ObjectKey, serde_json::Value>,
+    /// Each ConfigMap and Secret that was deleted to be replaced, until the new one exists. Reads still show it.
+    pub(crate) deleted_configs: HashMap<ChildId, Arc<Entry>>,
     /// The children that are spared from pruning, and have had their event.
     spared: HashSet<ChildId>,
     /// What the last pass read as absent, and the API server agreed.

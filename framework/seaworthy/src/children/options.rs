@@ -77,7 +77,8 @@ impl<K> Apply<'_, K> {
     /// Lets a PersistentVolumeClaim, PersistentVolume, Namespace or CustomResourceDefinition be pruned once it is no
     /// longer applied, and be [replaced](Self::replacing). Its data goes with it.
     ///
-    /// Without this such a child stays until its owner is deleted. Children of other kinds need no such leave.
+    /// Without this such a child stays until its owner is deleted. On a StatefulSet it allows a replacement that its
+    /// pods cannot outlast, such as for a new claim template. Its claims stay even then.
     pub fn deletable(mut self) -> Self {
         self.options.deletable = true;
         self

@@ -69,7 +69,7 @@ impl Context {
     /// The objects that this owner has marked, and that its reference can reach.
     fn near_children(&self) -> Vec<(Kind, ObjectKey)> {
         let mut children = Vec::new();
-        for cache in self.child_caches() {
+        for cache in self.caches_of_other_controllers().iter().chain(self.child_caches()) {
             for entry in self.cluster.read(cache, &Topic::Owner(self.owner.uid().into())) {
                 let is_marked = entry.marks.as_ref().is_some_and(|marks| self.owner.has_marked(marks));
                 let mark = entry.marks.as_ref().and_then(|marks| marks.owner.as_ref());

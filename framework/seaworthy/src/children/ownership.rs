@@ -41,7 +41,10 @@ impl Context {
         let standing = self.owner.standing_of(&self.cluster.hub, kind, entry).await?;
         let owner = &self.owner.kind().api.kind;
         let problem = match &standing {
-            Standing::Free(_) if adopts => {
+            // The pass may have asked for that before it began again.
+            Standing::Free(_)
+                if adopts || self.findings.adopted.contains(&(kind.clone(), entry.key.clone())) =>
+            {
                 self.findings.adopted.insert((kind.clone(), entry.key.clone()));
                 return Ok(standing);
             }

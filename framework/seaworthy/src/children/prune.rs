@@ -66,6 +66,7 @@ impl Context {
             known.unlabelled.clear();
             known.changed_configs.clear();
             known.replaced.clear();
+            known.deleted_configs.clear();
         }
         self.forget_unused_kinds().await
     }

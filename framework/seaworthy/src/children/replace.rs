@@ -6,6 +6,7 @@ use std::time::Duration;
 use kube::api::PropagationPolicy;
 
 use super::apply::terminating;
+use super::config::is_config;
 use super::desired::Draft;
 use super::options::Options;
 use super::prune::holds_data;
@@ -24,7 +25,7 @@ impl Context {
         &mut self,
         cache: &Cache,
         draft: Draft,
-        entry: &Entry,
+        entry: &Arc<Entry>,
         options: Options,
         refusal: &Error,
     ) -> Result<Arc<Entry>> {
@@ -36,16 +37,20 @@ impl Context {
             );
             return Err(Stop::terminal(NOT_REPLACEABLE, message));
         }
-        // Some fields are checked only at a creation, and that comes before the look at whether the name is taken.
-        if let Err(error) = hub.try_create(kind, key, &draft.finish(None).object).await
-            && error.code() == Some(422)
-        {
-            return Err(error.into());
+        // Validation and admission come before the look at whether the name is taken. A quota will have room again.
+        match hub.try_create(kind, key, &draft.finish(None).object).await {
+            Err(error) if !error.is_conflict() && !error.to_string().contains("exceeded quota") => {
+                return Err(error.into());
+            }
+            _ => {}
         }
-        let mut propagation = PropagationPolicy::Background;
-        if is_stateful_set(kind) {
-            self.prepare_to_replace(kind, &draft, entry).await?;
-            propagation = PropagationPolicy::Orphan;
+        let propagation = match is_stateful_set(kind) {
+            true => self.prepare_to_replace(kind, &draft, entry, options).await?,
+            false => PropagationPolicy::Background,
+        };
+        if is_config(kind) {
+            // A pass that found a Secret absent would make up a new one.
+            self.memory.lock().children.deleted_configs.insert((kind.clone(), key.clone()), entry.clone());
         }
         let why = format!("it is replaced, to change {}", refusal.invalid_fields().join(", "));
         self.cluster.delete_child(kind, key, &entry.uid, propagation, &why).await?;
@@ -55,7 +60,6 @@ impl Context {
             }
             return Err(terminating(kind, key));
         }
-        // A pass that found a Secret absent would make up a new one.
         self.owner.current()?;
         self.create(cache, draft, options).await
     }

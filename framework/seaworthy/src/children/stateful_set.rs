@@ -1,9 +1,9 @@
-//! Replaces a StatefulSet around its pods and claims: it is deleted as with `--cascade=orphan`, and its successor
-//! adopts them.
+//! Decides whether a StatefulSet can be replaced around its pods and claims. It is then deleted as with
+//! `--cascade=orphan`, and its successor adopts them.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::api::Patch;
+use kube::api::{Patch, PropagationPolicy};
 use kube::core::{Selector, SelectorExt};
 use seaworthy_quantity::Quantity;
 use serde::Deserialize;
@@ -13,150 +13,149 @@ use super::apply::changed;
 use super::desired::Draft;
 use super::options::Options;
 use super::replace::NOT_REPLACEABLE;
-use crate::cache::{Entry, Raw};
-use crate::cluster::decode;
+use crate::cache::Entry;
 use crate::object::{Kind, ObjectKey};
 use crate::stop::Class;
 use crate::{Context, Result, Stop};
-
-/// The fields of the spec that no update may change.
-const IMMUTABLE: [&str; 5] =
-    ["selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy", "revisionHistoryLimit"];
 
 pub(crate) fn is_stateful_set(kind: &Kind) -> bool {
     kind.api.group == "apps" && kind.api.kind == "StatefulSet"
 }
 
 impl Context {
-    /// Stops the pass unless the StatefulSet `entry` can now be deleted without harm, for `draft` to follow it.
-    pub(super) async fn prepare_to_replace(&mut self, kind: &Kind, draft: &Draft, entry: &Entry) -> Result {
-        let hub = self.cluster.hub.clone();
-        let raw = hub.fetch(kind, &entry.key).await?.filter(|raw| *raw.uid() == *entry.uid);
-        let live: Value = decode(kind, &raw.ok_or_else(|| changed(kind, &entry.key))?)?;
+    /// How the StatefulSet `entry` is to be deleted, for `draft` to follow it. It stops the pass if that would do harm.
+    pub(super) async fn prepare_to_replace(
+        &mut self,
+        kind: &Kind,
+        draft: &Draft,
+        entry: &Entry,
+        options: Options,
+    ) -> Result<PropagationPolicy> {
+        let live =
+            self.fetch_json(kind, &entry.key).await?.filter(|live| live["metadata"]["uid"] == *entry.uid);
+        let live = live.ok_or_else(|| changed(kind, &entry.key))?;
         let name = kind.describe(&entry.key);
-
-        let selector = Selector::try_from(LabelSelector::deserialize(&draft.object["spec"]["selector"])?)?;
-        let labels =
-            Deserialize::deserialize(&live["spec"]["template"]["metadata"]["labels"]).unwrap_or_default();
-        if !selector.matches(&labels) {
-            let message = format!(
-                "the pods of {name} do not match the new spec.selector, so a new StatefulSet could not keep them; \
-                 roll the new labels out in the pod template first"
-            );
-            return Err(Stop::terminal(NOT_REPLACEABLE, message));
+        let waiting = || Stop::waiting("Replacing", format_args!("{name} is about to be replaced"));
+        for template in claim_templates(&draft.object) {
+            self.require_claim_sizes(&name, template, draft, &live).await?;
         }
-        self.require_claim_sizes(&name, draft, &live).await?;
+        let deletes_claims = live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
+        let is_observed = live["status"]["observedGeneration"] == live["metadata"]["generation"];
 
+        if let Some(obstacle) = why_pods_cannot_stay(draft, &live)? {
+            let refuse = |remedy: &str| {
+                Stop::terminal(
+                    NOT_REPLACEABLE,
+                    format_args!("{name} cannot keep its pods: {obstacle}. {remedy}"),
+                )
+            };
+            if !options.deletable {
+                return Err(refuse("To restart them all at once, apply it as deletable"));
+            }
+            if deletes_claims || (is_observed && self.owns_a_claim(draft, &live).await?) {
+                return Err(refuse(
+                    "It owns its claims, so first set whenDeleted: Retain in its retention policy",
+                ));
+            }
+            return if is_observed { Ok(PropagationPolicy::Background) } else { Err(waiting()) };
+        }
+
+        let selected = self.pods_selected_by(&entry.key, &draft.object).await?;
+        let pods = self.pods_selected_by(&entry.key, &live).await?;
+        let mut own_pods = pods.iter().filter(|pod| pod.controller_uid() == Some(&entry.uid));
+        if let Some(pod) = own_pods.find(|pod| selected.iter().all(|other| other.uid != pod.uid)) {
+            let message = format!(
+                "{name} is replaced once its pod {} has the labels of the new selector",
+                pod.key.name()
+            );
+            return Err(Stop::waiting("Replacing", message));
+        }
         // Under this policy its controller makes it the owner of the claims, and could do so again after the orphaning.
-        let mut is_settled = live["status"]["observedGeneration"] == live["metadata"]["generation"];
-        if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
+        if deletes_claims {
             let retain = json!({
                 "metadata": {"uid": &*entry.uid},
                 "spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}},
             });
-            hub.patch(kind, &entry.key, &Patch::Merge(retain)).await?;
-            is_settled = false;
+            self.cluster.hub.patch(kind, &entry.key, &Patch::Merge(retain)).await?;
         }
-        if !is_settled {
-            return Err(Stop::waiting("Replacing", format_args!("{name} is about to be replaced")));
+        if deletes_claims || !is_observed {
+            return Err(waiting());
         }
         self.memory.lock().children.replaced.insert(entry.key.clone(), live);
-        Ok(())
-    }
-
-    /// Creates the successor of a StatefulSet, where `draft` alone would scale or restart the pods that were left.
-    ///
-    /// What others have set, such as `replicas` or an annotation in the template, is theirs again afterwards.
-    pub(super) async fn create_successor(
-        &mut self,
-        kind: &Kind,
-        draft: &Draft,
-        options: Options,
-    ) -> Result<Option<Raw>> {
-        if !is_stateful_set(kind) {
-            return Ok(None);
-        }
-        let hub = self.cluster.hub.clone();
-        let predecessor = self.memory.lock().children.replaced.get(&draft.key).cloned();
-        let Some(predecessor) = predecessor else {
-            // The operator has restarted since the deletion, or there was none.
-            let Some(replicas) = self.replicas_left(draft).await? else { return Ok(None) };
-            let mut draft = draft.clone();
-            if options.roll {
-                self.roll_on_config(&mut draft, &Value::Null);
-            }
-            let mut successor = draft.finish(None).object;
-            successor["spec"]["replicas"] = replicas.into();
-            return Ok(Some(hub.create(kind, &draft.key, &successor).await?));
-        };
-
-        let mut successor = draft.object.clone();
-        successor["spec"] = predecessor["spec"].clone();
-        for field in IMMUTABLE {
-            successor["spec"][field] = draft.object["spec"][field].clone();
-        }
-        for field in ["labels", "annotations"] {
-            successor["metadata"][field] = predecessor["metadata"][field].clone();
-        }
-        let created = hub.create(kind, &draft.key, &successor).await;
-        // It is tried again only if the server did not answer, or else the author's own follows.
-        if created.as_ref().map_or_else(|error| error.code() == Some(422), |_| true) {
-            self.memory.lock().children.replaced.remove(&draft.key);
-        }
-        created?;
-        // A creation makes its sender the manager of every field.
-        let managers = json!({"metadata": {"managedFields": predecessor["metadata"]["managedFields"]}});
-        let raw = hub.patch(kind, &draft.key, &Patch::Merge(managers)).await?;
-        self.findings.written.push(raw.version());
-        Ok(Some(raw))
-    }
-
-    /// The replicas that the orphaned pods of a predecessor add up to, if the author leaves their number to others.
-    async fn replicas_left(&self, draft: &Draft) -> Result<Option<i64>> {
-        let spec = &draft.object["spec"];
-        if !spec["replicas"].is_null() {
-            return Ok(None);
-        }
-        let prefix = format!("{}-", draft.key.name());
-        let pods = self.pods_selected_by(&draft.key, &draft.object).await?;
-        let ordinals = pods
-            .iter()
-            .filter(|pod| pod.controller_uid().is_none() && !pod.terminating)
-            .filter_map(|pod| pod.key.name().strip_prefix(&prefix)?.parse::<i32>().ok());
-        let first = spec["ordinals"]["start"].as_i64().unwrap_or_default();
-        Ok(ordinals.max().map(|last| i64::from(last) - first + 1).filter(|replicas| *replicas > 0))
+        Ok(PropagationPolicy::Orphan)
     }
 
     /// A claim template holds only for new claims, so a larger size in it would be a size that no volume has.
-    async fn require_claim_sizes(&self, name: &str, draft: &Draft, live: &Value) -> Result {
-        let kind = Kind::of::<PersistentVolumeClaim>();
+    async fn require_claim_sizes(&self, name: &str, template: &Value, draft: &Draft, live: &Value) -> Result {
         let size = |value: &Value| Quantity::deserialize(value).ok();
-        let first = live["spec"]["ordinals"]["start"].as_i64().unwrap_or_default();
-        let replicas = live["spec"]["replicas"].as_i64().unwrap_or_default();
-        let wanted_replicas = draft.object["spec"]["replicas"].as_i64().unwrap_or(replicas);
-        for template in draft.object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten() {
-            let Some(wanted) = size(&template["spec"]["resources"]["requests"]["storage"]) else { continue };
-            let prefix = template["metadata"]["name"].as_str().unwrap_or_default();
-            for index in 0..replicas.max(wanted_replicas) {
-                let claim = format!("{prefix}-{}-{}", draft.key.name(), first + index);
-                let key = ObjectKey::new(draft.key.namespace(), &claim);
-                let claim: Value = match self.cluster.hub.fetch(&kind, &key).await? {
-                    Some(raw) => decode(&kind, &raw)?,
-                    None if index < replicas => continue,
-                    None => break,
-                };
-                let capacity = size(&claim["status"]["capacity"]["storage"]);
-                let actual = capacity.or_else(|| size(&claim["spec"]["resources"]["requests"]["storage"]));
-                if let Some(actual) = actual.filter(|actual| *actual < wanted) {
-                    let message = format!(
-                        "{name} asks for {wanted}, but {} has {actual}. Raise spec.resources.requests.storage on \
-                         each of its claims; the StatefulSet is replaced once they have grown",
-                        kind.describe(&key)
-                    );
-                    return Err(Stop::new(Class::Blocked, "ClaimTooSmall", message));
-                }
+        let Some(wanted) = size(&template["spec"]["resources"]["requests"]["storage"]) else { return Ok(()) };
+        for claim in self.claims_of(template, draft, live).await? {
+            let capacity = size(&claim["status"]["capacity"]["storage"]);
+            let actual = capacity.or_else(|| size(&claim["spec"]["resources"]["requests"]["storage"]));
+            if let Some(actual) = actual.filter(|actual| *actual < wanted) {
+                let message = format!(
+                    "{name} asks for {wanted}, but its claim {} has {actual}. Raise spec.resources.requests.storage on \
+                     each of its claims; the StatefulSet is replaced once they have grown",
+                    claim["metadata"]["name"].as_str().unwrap_or_default()
+                );
+                return Err(Stop::new(Class::Blocked, "ClaimTooSmall", message));
             }
         }
         Ok(())
     }
+
+    async fn owns_a_claim(&self, draft: &Draft, live: &Value) -> Result<bool> {
+        for template in claim_templates(live) {
+            let claims = self.claims_of(template, draft, live).await?;
+            let mut owners =
+                claims.iter().flat_map(|claim| claim["metadata"]["ownerReferences"].as_array()).flatten();
+            if owners.any(|owner| owner["uid"] == live["metadata"]["uid"]) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The claims that were made from `template`, also those that a scale-down has left.
+    async fn claims_of(&self, template: &Value, draft: &Draft, live: &Value) -> Result<Vec<Value>> {
+        let kind = Kind::of::<PersistentVolumeClaim>();
+        let first = live["spec"]["ordinals"]["start"].as_i64().unwrap_or_default();
+        let end = first + live["spec"]["replicas"].as_i64().unwrap_or_default();
+        let prefix = template["metadata"]["name"].as_str().unwrap_or_default();
+        let mut claims = Vec::new();
+        for ordinal in first.. {
+            let key =
+                ObjectKey::new(draft.key.namespace(), &format!("{prefix}-{}-{ordinal}", draft.key.name()));
+            match self.fetch_json(&kind, &key).await? {
+                Some(claim) => claims.push(claim),
+                None if ordinal < end => {}
+                None => break,
+            }
+        }
+        Ok(claims)
+    }
+}
+
+/// A successor with a pod that it cannot adopt, or that lacks one of its volumes, never gets any further.
+fn why_pods_cannot_stay(draft: &Draft, live: &Value) -> Result<Option<String>> {
+    let selector = Selector::try_from(LabelSelector::deserialize(&draft.object["spec"]["selector"])?)?;
+    let labels =
+        Deserialize::deserialize(&live["spec"]["template"]["metadata"]["labels"]).unwrap_or_default();
+    if !selector.matches(&labels) {
+        return Ok(Some(
+            "they do not match the new selector, until its labels are rolled out in the pod template".into(),
+        ));
+    }
+    let mut names =
+        claim_templates(&draft.object).filter_map(|template| template["metadata"]["name"].as_str());
+    let added =
+        names.find(|name| claim_templates(live).all(|template| template["metadata"]["name"] != *name));
+    let has_pods = live["status"]["replicas"].as_i64().is_some_and(|pods| pods > 0);
+    Ok(added
+        .filter(|_| has_pods)
+        .map(|name| format!("they lack the volume of the new claim template {name}")))
+}
+
+fn claim_templates(set: &Value) -> impl Iterator<Item = &Value> {
+    set["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten()
 }

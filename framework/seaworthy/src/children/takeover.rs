@@ -14,6 +14,7 @@ use super::field_set;
 use super::managers::Managers;
 use super::marks::{Inherited, MANAGED_BY};
 use super::ownership::Standing;
+use super::replace::is_only_immutable;
 use crate::cache::{Cache, Entry};
 use crate::cluster::decode;
 use crate::{Context, Error, Result};
@@ -76,27 +77,37 @@ impl Context {
         let earlier = managers.earlier(&draft.object);
         let is_restored = !is_from_another && managers.ours().is_none();
         let record = entry.marks.as_ref().and_then(|marks| marks.inherited.as_deref());
-        let inherited = self.template_to_inherit(&managers, draft, &live, record, earlier.as_deref()).await?;
+        let template_manager = match record {
+            Some(record) => record.manager.as_deref(),
+            None => earlier.as_deref().filter(|_| is_from_another || is_restored),
+        };
+        let inherited = self.template_to_inherit(&managers, draft, &live, record, template_manager).await?;
         let desired = draft.finish(inherited.as_ref());
         let before = managers.entries.clone();
 
         let drops = !KEPT_KINDS.contains(&(kind.api.group.as_str(), kind.api.kind.as_str()));
-        if let Some(earlier) = &earlier {
-            if is_from_another && drops {
-                let fixed = self.fixed_fields(&managers, earlier, &desired.object, &live).await?;
-                managers.take(earlier, |set| droppable(set, draft.has_pods, &fixed));
-            } else if is_restored {
-                // Whoever restored it holds every field, and some of those were set by others.
-                managers.take(earlier, |set| field_set::shared(set, &desired.object));
+        let namesake = managers.namesake();
+        if is_from_another && drops {
+            for manager in earlier.as_deref().into_iter().chain([namesake.as_str()]) {
+                let fixed = self.fixed_fields(&managers, manager, &desired.object, &live).await?;
+                managers.take(manager, |set| droppable(set, draft.has_pods, &fixed));
+            }
+        } else if let Some(restorer) = earlier.as_ref().filter(|_| is_restored) {
+            // Whoever restored it holds every field, and some of those were set by others.
+            managers.take(restorer, |set| field_set::shared(set, &desired.object));
+        }
+        if drops && draft.has_pods && inherited.is_none() && !self.labels_its_pods(&live) {
+            for manager in template_manager.into_iter().chain([namesake.as_str()]) {
+                managers.take(manager, |set| field_set::only(set, &["f:spec", "f:template"]));
             }
         }
-        let template_manager = match record {
-            Some(record) => record.manager.as_ref(),
-            None => earlier.as_ref().filter(|_| is_from_another),
-        };
-        let changes_template = draft.has_pods && inherited.is_none() && !self.labels_its_pods(&live);
-        if let Some(manager) = template_manager.filter(|_| changes_template && drops) {
-            managers.take(manager, |set| field_set::only(set, &["f:spec", "f:template"]));
+        // No field is moved, only to be moved back, for a change that cannot be made either way.
+        if managers.entries != before
+            && let Err(error) =
+                self.cluster.hub.try_patch(kind, key, &Patch::Apply(desired.object.clone())).await
+            && is_only_immutable(&error)
+        {
+            return Ok(Err(error));
         }
         self.store(&mut managers).await?;
 
@@ -174,7 +185,7 @@ impl Context {
             }
         }
         // Under `diff` no field moves into our entry, so the apply would not show what it drops.
-        if self.cluster.hub.dry_run.is_some() {
+        if self.cluster.hub.dry_run.is_some() && !omitted.is_empty() {
             let dropped = Vec::from_iter(omitted.into_iter().filter(|path| !fixed.contains(path)));
             self.cluster.hub.patch(managers.kind, managers.key, &removal(&dropped)).await?;
         }

@@ -3,6 +3,9 @@
 //! The cache of children is selected by our label, so it lacks a child that has lost the label or never had it. A
 //! pass that reads such a miss may make up a new password. So the misses are put to the API server before anything
 //! rests on them. If one was wrong, the author's code is dropped where it stands and runs again, now with the object.
+//!
+//! A miss can also be an object that is nobody's, which the code may adopt further on. It must not be shown otherwise,
+//! since it may be a tenant's Secret. So the code goes on as a trial, with applies that change nothing, until that is known.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,6 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::ChildId;
+use super::config::is_config;
+use super::ownership::Standing;
 use crate::cache::{Cache, Entry, Topic};
 use crate::cluster::Hub;
 use crate::controller::Owner;
@@ -44,6 +49,9 @@ struct State {
     settled: HashSet<ChildId>,
     absent: HashSet<ChildId>,
     absent_before: HashSet<ChildId>,
+    /// The misses that could be adopted, for as long as it is not known whether they will be.
+    adoptable: HashSet<ChildId>,
+    is_trial: bool,
     failure: Option<Error>,
     is_running: bool,
 }
@@ -66,6 +74,7 @@ impl Unseen {
             let mut state = self.state.lock();
             state.reads.clear();
             state.is_running = true;
+            state.is_trial = false;
         }
         let checked = async {
             let result = code.await;
@@ -96,7 +105,8 @@ impl Unseen {
     /// Notes what a read by the author's code has shown.
     pub(crate) fn note(&self, kind: &Kind, topic: &Topic, shown: &[Arc<Entry>]) {
         let is_hit = matches!(topic, Topic::Object(_)) && !shown.is_empty();
-        if is_hit || !self.owns(kind) {
+        // A Secret that is read and applied again must not lose a change that came between the two.
+        if (is_hit && !is_config(kind)) || !self.owns(kind) {
             return;
         }
         let mut state = self.state.lock();
@@ -121,8 +131,11 @@ impl Unseen {
     }
 
     /// Makes reads show `entry` for the rest of the pass.
-    pub(super) fn reveal(&self, kind: &Kind, entry: &Arc<Entry>) {
-        self.state.lock().revealed.insert((kind.clone(), entry.key.clone()), entry.clone());
+    pub(crate) fn reveal(&self, kind: &Kind, entry: &Arc<Entry>) {
+        let id = (kind.clone(), entry.key.clone());
+        let mut state = self.state.lock();
+        state.adoptable.remove(&id);
+        state.revealed.insert(id, entry.clone());
     }
 
     /// Notes that the pass has itself written or deleted this object.
@@ -135,14 +148,15 @@ impl Unseen {
         }
     }
 
-    /// Returns only if no read has left out `entry`, which is about to be written.
+    /// Returns only if no read has left out `entry`, which is about to be written, or shown older data of it.
     pub(super) async fn require_seen(&self, kind: &Kind, entry: &Entry) {
         let was_missed = {
             let mut state = self.state.lock();
+            let is_entry = |shown: &Arc<Entry>| {
+                shown.key == entry.key && (shown.version == entry.version || !is_config(kind))
+            };
             let left_out = |read: &Read| {
-                read.kind == *kind
-                    && entry.is_under(&read.topic)
-                    && read.shown.iter().all(|shown| shown.key != entry.key)
+                read.kind == *kind && entry.is_under(&read.topic) && !read.shown.iter().any(is_entry)
             };
             state.reads.iter().any(left_out) && state.settled.insert((kind.clone(), entry.key.clone()))
         };
@@ -153,6 +167,29 @@ impl Unseen {
 
     /// Returns only if what was read as absent is no child. Call it before anything that may rest on that.
     pub(crate) async fn confirm(&self, hub: &Hub, recheck: Recheck) {
+        let was_trial = {
+            let mut state = self.state.lock();
+            if state.is_trial {
+                state.adoptable.clear();
+            }
+            state.is_running && state.is_trial
+        };
+        // The trial has come to something that it cannot pretend, and has adopted none of the misses.
+        if was_trial {
+            self.interrupt(None).await;
+        }
+        self.require_no_missed(hub, recheck).await;
+    }
+
+    /// As [`Unseen::confirm`], before an apply. It returns whether this is a trial, in which that must change nothing.
+    pub(super) async fn confirm_or_try(&self, hub: &Hub) -> bool {
+        self.require_no_missed(hub, Recheck::All).await;
+        let mut state = self.state.lock();
+        state.is_trial |= !state.adoptable.is_empty();
+        state.is_trial
+    }
+
+    async fn require_no_missed(&self, hub: &Hub, recheck: Recheck) {
         if !self.state.lock().is_running {
             return;
         }
@@ -176,31 +213,38 @@ impl Unseen {
         };
         let mut found = false;
         for (kind, key) in doubtful {
-            match self.fetch_child(hub, &kind, &key).await? {
-                Some(entry) => {
+            match self.fetch(hub, &kind, &key).await? {
+                Some((entry, standing)) if standing.is_ours() => {
                     self.reveal(&kind, &entry);
                     self.state.lock().settled.insert((kind, key));
                     found = true;
                 }
-                None => drop(self.state.lock().absent.insert((kind, key))),
+                other => {
+                    let mut state = self.state.lock();
+                    if matches!(other, Some((_, Standing::Free(_)))) {
+                        state.adoptable.insert((kind.clone(), key.clone()));
+                    }
+                    state.absent.insert((kind, key));
+                }
             }
         }
         Ok(found)
     }
 
-    async fn fetch_child(
+    async fn fetch(
         &self,
         hub: &Hub,
         kind: &Kind,
         key: &ObjectKey,
-    ) -> Result<Option<Arc<Entry>>, Error> {
+    ) -> Result<Option<(Arc<Entry>, Standing)>, Error> {
         let could_hold = |cache: &&Arc<Cache>| cache.kind == *kind && cache.selection.covers(key);
         let Some(cache) = self.owned.iter().find(could_hold).filter(|cache| cache.is_installed()) else {
             return Ok(None);
         };
         let Some(raw) = hub.fetch(kind, key).await? else { return Ok(None) };
         let entry = Arc::new(cache.entry(&raw));
-        Ok(self.owner.standing_of(hub, kind, &entry).await?.is_ours().then_some(entry))
+        let standing = self.owner.standing_of(hub, kind, &entry).await?;
+        Ok(Some((entry, standing)))
     }
 
     /// Never returns, since an error could be ignored and the code go on.
@@ -214,7 +258,7 @@ impl Unseen {
 impl State {
     fn misses(&self) -> impl Iterator<Item = ChildId> {
         self.reads.iter().filter_map(|read| match &read.topic {
-            Topic::Object(key) => Some((read.kind.clone(), key.clone())),
+            Topic::Object(key) if read.shown.is_empty() => Some((read.kind.clone(), key.clone())),
             _ => None,
         })
     }

@@ -37,6 +37,7 @@ impl Cluster {
             if cache.selection.covers(&key) {
                 covered = Some(cache);
                 if let Some(entry) = self.read(cache, &topic).pop() {
+                    self.note_read(cache, &topic, std::slice::from_ref(&entry));
                     return entry.view(&cache.kind).map(Some);
                 }
             }

@@ -186,6 +186,9 @@ impl Passes {
         };
         let owned = self.cluster.caches_as(Role::Owned).cloned().collect();
         let unseen = Arc::new(Unseen::new(owner.clone(), owned, memory.lock().children.absent.clone()));
+        for ((kind, _), entry) in &memory.lock().children.deleted_configs {
+            unseen.reveal(kind, entry);
+        }
         let mut cluster = self.cluster.tracked_by(&turn.tracker);
         cluster.unseen = Some(unseen.clone());
         let cx = Context { cluster, owner, memory, findings: Findings::default(), unseen, was_blocked };
@@ -231,7 +234,10 @@ impl Passes {
             self.call_author(turn, cx).await?;
             done.push(finalizer);
         }
-        if entry.has_finalizer(&children) && self.profile.can_delete_children(&self.identity, &entry) {
+        if entry.has_finalizer(&children)
+            && self.profile.can_delete_children(&self.identity, &entry)
+            && !cx.awaits_cleanup_of_sibling()
+        {
             if self.orphaning.lock().get(&entry.key) != Some(&entry.uid) {
                 turn.in_time(cx.remove_children()).await?;
             }

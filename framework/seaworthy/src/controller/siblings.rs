@@ -169,6 +169,17 @@ impl Context {
         }
     }
 
+    /// Whether a sibling's `cleanup`, which may need the children, is yet to succeed.
+    pub(super) fn awaits_cleanup_of_sibling(&self) -> bool {
+        let owner = &self.owner.entry;
+        let mut running = self.owner.controller.siblings.iter().filter_map(|(_, sibling)| sibling.passes());
+        running.any(|passes| {
+            let finalizer = passes.settings.finalizer.as_ref();
+            finalizer.is_some_and(|name| owner.has_finalizer(name))
+                && passes.memory_if_managed(owner).is_some()
+        })
+    }
+
     pub(crate) fn caches_of_other_controllers(&self) -> Vec<Arc<Cache>> {
         let running = self.owner.controller.siblings.iter().filter_map(|(_, sibling)| sibling.passes());
         running.flat_map(|passes| Vec::from_iter(passes.cluster.caches_as(Role::Owned).cloned())).collect()
@@ -181,10 +192,12 @@ impl Context {
             let Some(passes) = sibling.passes().filter(|passes| passes.settings.reports) else { continue };
             let Some(memory) = passes.memory_if_managed(&self.owner.entry) else { continue };
             let share = memory.lock().share.clone();
-            shares.push((
-                name.clone(),
-                *share.filter(|share| share.generation >= self.owner.entry.generation)?,
-            ));
+            match share.filter(|share| share.generation >= self.owner.entry.generation) {
+                Some(share) => shares.push((name.clone(), *share)),
+                // One that has nothing to clean up reports nothing of a deletion.
+                None if self.owner.entry.terminating => {}
+                None => return None,
+            }
         }
         Some(shares)
     }

@@ -5,7 +5,6 @@ use serde_json::{Map, Value, json};
 
 use super::stored::RETRYING;
 use super::{Condition, State, Stored, Summary, whole_seconds};
-use crate::controller::Findings;
 use crate::gate::Record;
 
 /// The conditions that follow from a resource's state.
@@ -20,13 +19,14 @@ pub(super) struct Outcome<'a> {
     pub(super) available: Condition,
     pub(super) retrying: bool,
     pub(super) gates: &'a [Record],
-    pub(super) findings: &'a Findings,
+    /// The author's own.
+    pub(super) fields: &'a Map<String, Value>,
+    pub(super) conditions: &'a [(String, Option<Condition>)],
 }
 
 pub(super) fn compose(stored: &Stored, outcome: &Outcome<'_>, now: Timestamp) -> Stored {
     let mut status: Map<String, Value> = stored.0.as_object().cloned().unwrap_or_default();
-    for (name, value) in outcome.findings.fields.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()))
-    {
+    for (name, value) in outcome.fields.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str())) {
         if value.is_null() {
             status.remove(name);
         } else {
@@ -40,9 +40,7 @@ pub(super) fn compose(stored: &Stored, outcome: &Outcome<'_>, now: Timestamp) ->
             .extend(STATE_CONDITIONS.map(|type_| (type_, Some(of_state(type_, summary, outcome.retrying)))));
     }
     wanted.push(("Available", Some(outcome.available.clone())));
-    wanted.extend(
-        outcome.findings.conditions.iter().map(|(type_, condition)| (type_.as_str(), condition.clone())),
-    );
+    wanted.extend(outcome.conditions.iter().map(|(type_, condition)| (type_.as_str(), condition.clone())));
     let mut conditions: Vec<Value> = stored.0["conditions"].as_array().cloned().unwrap_or_default();
     for (type_, condition) in wanted {
         let place = conditions.iter().position(|condition| condition["type"] == type_);
@@ -99,6 +97,7 @@ fn render(type_: &str, condition: &Condition, stored: &Stored, generation: i64, 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controller::Findings;
 
     fn next(stored: &Stored, state: State, findings: &Findings, second: i64) -> Stored {
         let summary = Summary::new(state, "Because", "of this");
@@ -108,7 +107,8 @@ mod tests {
             available: Condition::new(None, "Untested", ""),
             retrying: false,
             gates: &[],
-            findings,
+            fields: &findings.fields,
+            conditions: &findings.conditions,
         };
         compose(stored, &outcome, Timestamp::from_second(second).unwrap())
     }

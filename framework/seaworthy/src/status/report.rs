@@ -72,9 +72,15 @@ impl Context {
                 available = combined.available;
                 gates = combined.gates;
             }
-            let findings = &self.findings;
-            let outcome =
-                Outcome { generation, summary: None, available, retrying: true, gates: &gates, findings };
+            let outcome = Outcome {
+                generation,
+                summary: None,
+                available,
+                retrying: true,
+                gates: &gates,
+                fields: &self.findings.fields,
+                conditions: &[],
+            };
             let next = compose(&stored, &outcome, Timestamp::now());
             self.store_status(&latest, &stored, &next, Wait::NotAtGate).await.ok()
         };
@@ -136,7 +142,8 @@ impl Context {
             available: share.available,
             retrying: share.retrying,
             gates: &share.gates,
-            findings: &self.findings,
+            fields: &self.findings.fields,
+            conditions: &share.conditions,
         };
         let next = compose(&stored, &outcome, now);
         if self.store_status(&latest, &stored, &next, share.wait).await? {
@@ -191,6 +198,7 @@ impl Context {
             summary,
             wait,
             gates,
+            conditions: self.findings.conditions.clone(),
         }
     }
 

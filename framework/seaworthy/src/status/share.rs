@@ -12,6 +12,8 @@ pub(crate) struct Share {
     pub(super) retrying: bool,
     pub(super) wait: Wait,
     pub(super) gates: Vec<Record>,
+    /// The author's own conditions, which may stand in for ours.
+    pub(super) conditions: Vec<(String, Option<Condition>)>,
 }
 
 impl Share {
@@ -29,6 +31,7 @@ impl Share {
         if let Some(available) = shares().map(|share| &share.available).max_by_key(by_badness) {
             combined.available = available.clone();
         }
+        combined.conditions = shares().flat_map(|share| share.conditions.clone()).collect();
         combined.retrying = shares().any(|share| share.retrying);
 
         let mut records: Vec<&Record> = shares().flat_map(|share| &share.gates).collect();

@@ -195,8 +195,11 @@ impl Webhook {
     /// Makes way for another Secret. Pruning would wait for the gate, which may be waiting for that Secret.
     async fn discard_issued(&self, cx: &mut Context) -> Result {
         let key = (cx.operator_namespace(), self.secret.as_str());
-        // One that an earlier operator made is shown too, and may be the very one that is to serve.
-        let issued = cx.get::<Secret>(key)?.filter(|secret| secret.annotations().contains_key(APPLIED));
+        // A `get` would have the API server asked about the Secret that is to serve, which is not ours.
+        let secrets = cx.list_in::<Secret>(key.0)?;
+        let issued = secrets
+            .iter()
+            .find(|secret| secret.name_any() == key.1 && secret.annotations().contains_key(APPLIED));
         if let Some(uid) = issued.and_then(|issued| issued.uid()) {
             cx.delete::<Secret>(key, &uid).await?;
         }

@@ -19,6 +19,9 @@ impl Reconciler for Labels {
             let map = json!({"metadata": {"name": name, "namespace": namespace}, "data": {"value": "1"}});
             cx.apply::<ConfigMap>(from_value(map)?).await?;
         }
+        if script.labels().contains_key("own-condition") {
+            cx.set_condition("Degraded", true, "Own", "it says so itself");
+        }
         Ok(())
     }
 }
@@ -82,6 +85,10 @@ fn two_controllers_write_one_status_that_shows_the_worse() {
         rig.wait_for_condition(&rig.api, "a", "Ready", "True").await?;
         rig.settled_passes("a").await;
         assert_eq!(rig.api.get("a").await?.data["status"]["gates"][0]["opened"], true);
+
+        put(rig, &[], json!({"own-condition": rig.name})).await?;
+        rig.expect("a", "Degraded", true, "Own").await;
+        rig.settled_passes("a").await;
         Ok(())
     });
 }

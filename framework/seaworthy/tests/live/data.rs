@@ -194,3 +194,31 @@ fn a_null_that_the_author_wrote_is_stored() {
         Ok(())
     });
 }
+
+#[test]
+fn a_new_claim_template_restarts_the_pods_only_on_request_and_costs_no_claim() {
+    run("new-volume", async |rig| {
+        let steps = |volumes: &[&str], deletable: bool| {
+            let mut set = stateful_set("web:1", 1);
+            set["spec"]["volumeClaimTemplates"] =
+                volumes.iter().map(|name| claim(name, "ReadWriteOnce", "1Gi")).collect();
+            [Step::With(set, How { replace: true, deletable, gate: Some(Wait::default()), ..How::default() })]
+        };
+        let claims = rig.here::<PersistentVolumeClaim>();
+        rig.start().await?;
+        rig.put("a", steps(&["data"], false)).await?;
+        rig.expect("a", "Ready", true, "Ready").await;
+        let (pods, data) = (rig.ready_pods(1).await, claims.get("data-web-0").await?.uid());
+        rig.put("a", steps(&["data", "wal"], false)).await?;
+        assert!(rig.expect("a", "Stalled", true, "NotReplaceable").await.contains("claim template wal"));
+        assert_eq!(rig.ready_pods(1).await, pods);
+
+        rig.put("a", steps(&["data", "wal"], true)).await?;
+        rig.expect("a", "Ready", true, "Ready").await;
+        assert_ne!(rig.ready_pods(1).await, pods);
+        assert!(
+            claims.get("data-web-0").await?.uid() == data && claims.get_opt("wal-web-0").await?.is_some()
+        );
+        Ok(())
+    });
+}

@@ -246,3 +246,62 @@ fn a_secret_rolls_no_pod_by_being_written_in_another_form_or_kept() {
         Ok(())
     });
 }
+
+#[test]
+fn kept_configuration_rolls_pods_at_each_change_and_not_for_a_lost_label() {
+    run("kept-settings", async |rig| {
+        let server = reading_settings(deployment("web:1", 0), json!([]));
+        let rolling = Step::With(server.clone(), How { roll: true, ..How::default() });
+        rig.start().await?;
+        for first in [Step::Apply(settings(json!({"value": "1"}))), Step::Keep("settings".into())] {
+            rig.put("a", [first, rolling.clone()]).await?;
+            rig.expect_reconciled("a").await;
+        }
+        rig.patch::<ConfigMap>("settings", json!({"metadata": {"labels": {LABEL: null}}})).await?;
+        let is_labelled = |map: &ConfigMap| map.metadata.labels.is_some();
+        rig.wait_for(&rig.here(), "settings", "to have its label", is_labelled).await?;
+        assert_eq!(rig.stored(&server).await["metadata"]["generation"], 1);
+
+        for generation in [2, 3] {
+            rig.patch::<ConfigMap>("settings", json!({"data": {"value": generation.to_string()}})).await?;
+            let is_rolled = |server: &Deployment| server.metadata.generation == Some(generation);
+            rig.wait_for(&rig.here(), "web", "to be rolled", is_rolled).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_charts_stateful_set_keeps_its_pods_and_its_fixed_fields_when_it_is_made_again() {
+    run("made-again", async |rig| {
+        let mut theirs = stateful_set("web:1", 2);
+        theirs["spec"]["serviceName"] = "old".into();
+        theirs["spec"]["template"]["spec"]["priority"] = 0.into();
+        rig.create_as("helm", &theirs).await?;
+        let pods = rig.ready_pods(2).await;
+        let mut ours = stateful_set("web:1", 2);
+        ours["spec"].as_object_mut().unwrap().remove("podManagementPolicy");
+        ours["spec"]["serviceName"] = "new".into();
+        let how =
+            How { adopt: true, replace: true, roll: true, gate: Some(Wait::default()), ..How::default() };
+        let template = rig.stored(&theirs).await["spec"]["template"].take();
+        rig.start().await?;
+        rig.put("a", [Step::With(ours, how)]).await?;
+        rig.expect("a", "Ready", true, "Ready").await;
+        let spec = rig.stored(&theirs).await["spec"].take();
+        assert_eq!((&spec["serviceName"], &spec["podManagementPolicy"]), (&json!("new"), &json!("Parallel")));
+        assert_eq!((&spec["template"], &rig.ready_pods(2).await), (&template, &pods));
+
+        let sets = rig.here::<StatefulSet>();
+        let uid = sets.delete("web", &kube::api::DeleteParams::orphan()).await?.unwrap_left().metadata.uid;
+        let is_applied = |set: &StatefulSet| {
+            set.metadata.uid != uid && json!(set.metadata.managed_fields).to_string().contains("Apply")
+        };
+        rig.wait_for(&sets, "web", "to be back", is_applied).await?;
+        assert_eq!(
+            (&rig.stored(&theirs).await["spec"]["template"], rig.ready_pods(2).await),
+            (&template, pods)
+        );
+        Ok(())
+    });
+}

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use kube::core::Expression;
@@ -119,8 +120,50 @@ fn a_label_that_a_webhook_strips_stalls_the_owner_and_is_not_written_again_and_a
         let writes = rig.operator_writes().await.into_iter().filter(|write| write.name == "child");
         assert!(writes.count() <= 2);
 
+        rig.put("a", [Step::Keep("child".into())]).await?;
+        rig.expect("a", "Stalled", true, "LabelRemoved").await;
+
         STRIPS.store(false, Ordering::Relaxed);
         rig.expect_reconciled("a").await;
+        Ok(())
+    });
+}
+
+#[test]
+fn nothing_is_written_from_a_password_that_is_adopted_later_in_the_pass() {
+    run("later-adopted", async |rig| {
+        let copy = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy"}, "data": {"value": "original"}});
+        rig.create_as("helm", &secret()).await?;
+        rig.create_as("helm", &copy).await?;
+        let version = rig.here::<ConfigMap>().get("copy").await?.resource_version().unwrap();
+        rig.start().await?;
+        rig.put(
+            "a",
+            [
+                config_map("new", "1"),
+                Step::Password(Password { adopt: true, copy: true, ..Password::default() }),
+            ],
+        )
+        .await?;
+        rig.expect_reconciled("a").await;
+        assert_eq!(rig.password().await, "original");
+
+        let params = kube::api::WatchParams::default().fields("metadata.name=copy").timeout(1);
+        let states: Vec<_> = rig.here::<ConfigMap>().watch(&params, &version).await?.try_collect().await?;
+        assert!(!states.is_empty() && !json!(states).to_string().contains("made-up"), "{states:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_object_that_is_nobodys_is_not_shown_to_a_pass_that_does_not_adopt_it() {
+    run("not-adopted", async |rig| {
+        rig.create_as("tenant", &secret()).await?;
+        rig.start().await?;
+        rig.put("a", [Step::Password(Password { copy: true, ..Password::default() })]).await?;
+        rig.expect("a", "Stalled", true, "NotOurs").await;
+        assert!(rig.value("copy").await.unwrap().starts_with("made-up"));
+        assert_eq!(rig.password().await, "original");
         Ok(())
     });
 }

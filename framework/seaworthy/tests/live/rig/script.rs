@@ -175,7 +175,7 @@ impl Password {
         if self.copy {
             let value = data.clone().map_or(fresh.clone(), |data| String::from_utf8(data.0).unwrap());
             let copy = json!({"metadata": {"name": "copy"}, "data": {"value": value}});
-            cx.apply::<ConfigMap>(from_value(copy)?).await?;
+            How { adopt: self.adopt, ..How::default() }.apply::<ConfigMap>(copy, cx).await?;
         }
         let secret = match data {
             Some(_) if self.keep => {
@@ -185,7 +185,10 @@ impl Password {
             Some(data) => json!({"metadata": {"name": "password"}, "data": {"value": data}}),
             None => json!({"metadata": {"name": "password"}, "stringData": {"value": fresh}}),
         };
-        How { adopt: self.adopt, ..How::default() }.apply::<Secret>(secret, cx).await
+        // Only the branch that makes one up adopts, as an author may well write it.
+        How { adopt: self.adopt && secret["data"].is_null(), ..How::default() }
+            .apply::<Secret>(secret, cx)
+            .await
     }
 }
 
