@@ -37,12 +37,11 @@ impl Context {
             );
             return Err(Stop::terminal(NOT_REPLACEABLE, message));
         }
-        // Validation and admission come before the look at whether the name is taken. A quota will have room again.
-        match hub.try_create(kind, key, &draft.finish(None).object).await {
-            Err(error) if !error.is_conflict() && !error.to_string().contains("exceeded quota") => {
-                return Err(error.into());
-            }
-            _ => {}
+        // Validation and admission come before the look at whether the name is taken.
+        if let Err(error) = hub.try_create(kind, key, &draft.finish(None).object).await
+            && would_refuse_creation(&error)
+        {
+            return Err(error.into());
         }
         let propagation = match is_stateful_set(kind) {
             true => self.prepare_to_replace(kind, &draft, entry, options).await?,
@@ -63,6 +62,14 @@ impl Context {
         self.owner.current()?;
         self.create(cache, draft, options).await
     }
+}
+
+/// Whether the answer to a dry run of a creation will hold once the old object is gone, and for an apply.
+fn would_refuse_creation(error: &Error) -> bool {
+    // The deletion makes room in a quota. RBAC that is limited to a name refuses only the POST.
+    let is_beside_the_point =
+        ["exceeded quota", "cannot create resource"].iter().any(|words| error.to_string().contains(words));
+    !(error.is_conflict() || (error.code() == Some(403) && is_beside_the_point))
 }
 
 /// Whether a new object would be free of all that the API server objects to. It has no code for that, only words.

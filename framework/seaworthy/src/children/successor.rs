@@ -10,9 +10,9 @@ use super::desired::Draft;
 use super::managers::Managers;
 use super::marks::MANAGED_BY;
 use crate::cache::Raw;
-use crate::cluster::decode;
+use crate::cluster::{decode, drop_nulls};
 use crate::object::{Kind, ObjectKey};
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// The fields of the spec that no update may change.
 const IMMUTABLE: [&str; 5] =
@@ -45,13 +45,12 @@ impl Context {
         for field in ["labels", "annotations"] {
             successor["metadata"][field] = predecessor["metadata"][field].clone();
         }
-        let created = hub.create(kind, &draft.key, &successor).await;
+        let created = self.create_unapplied(kind, &draft.key, successor).await;
         // After a refusal, the author's own object is tried.
         if created.as_ref().map_or_else(|error| error.code() == Some(422), |_| true) {
             self.memory.lock().children.replaced.remove(&draft.key);
         }
         created?;
-        // A creation makes its sender the manager of every field.
         let managers = json!({"metadata": {"managedFields": predecessor["metadata"]["managedFields"]}});
         let raw = hub.patch(kind, &draft.key, &Patch::Merge(managers)).await?;
         self.findings.written.push(raw.version());
@@ -92,7 +91,14 @@ impl Context {
             template.remove("$patch");
             spec["template"] = std::mem::take(template).into();
         }
-        Ok(Some(self.cluster.hub.create(kind, &draft.key, &successor).await?))
+        Ok(Some(self.create_unapplied(kind, &draft.key, successor).await?))
+    }
+
+    /// Under a manager of its own, since our next apply would drop the fields that the author leaves out.
+    async fn create_unapplied(&self, kind: &Kind, key: &ObjectKey, mut set: Value) -> Result<Raw, Error> {
+        drop_nulls(&mut set);
+        let manager = format!("{}-predecessor", self.owner.operator());
+        self.cluster.hub.create_as(&manager, kind, key, set).await
     }
 
     pub(super) async fn fetch_json(&self, kind: &Kind, key: &ObjectKey) -> Result<Option<Value>> {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::{Discovery, decode};
 use crate::Error;
 use crate::cache::{Caches, Raw};
+use crate::children::NO_VERSION;
 use crate::diff::DryRun;
 use crate::events::Events;
 use crate::metrics::Metrics;
@@ -68,6 +69,20 @@ impl Hub {
 
     pub(crate) async fn create(&self, kind: &Kind, key: &ObjectKey, object: &Value) -> Result<Raw, Error> {
         self.settle("create", kind, key, self.post(&self.api(kind, key)?, object, false).await)
+    }
+
+    /// Creates an object by an apply of the field manager `manager`. RBAC that is limited to a name refuses a POST.
+    pub(crate) async fn create_as(
+        &self,
+        manager: &str,
+        kind: &Kind,
+        key: &ObjectKey,
+        mut object: Value,
+    ) -> Result<Raw, Error> {
+        object["metadata"]["resourceVersion"] = NO_VERSION.into();
+        let params = PatchParams::apply(manager);
+        let reply = self.api(kind, key)?.patch(key.name(), &params, &Patch::Apply(object)).await;
+        self.settle("create", kind, key, reply)
     }
 
     /// As [`Hub::create`], as a dry run.

@@ -16,7 +16,7 @@ use crate::rig::{Outcome, Rig};
 
 /// `program` is installed, and the Disk `old` dates from a release that stored another version.
 pub(super) async fn leaves_the_resources_usable(rig: &Rig<'_>, program: &Path) -> Outcome {
-    let before = disks(rig, "v1").get("old").await?;
+    let before = rig.wait_for_condition(&disks(rig, "v1"), "old", "Ready", "True").await?;
     let mut command = tokio::process::Command::new(program);
     let output = command.arg("uninstall").env("KUBECONFIG", rig.kubeconfig()).output().await?;
     assert!(String::from_utf8_lossy(&output.stdout).contains("disks is uninstalled"), "{output:?}");

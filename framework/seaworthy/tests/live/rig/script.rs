@@ -207,7 +207,7 @@ impl Scripts {
             .owns::<ConfigMap>()
             .owns_within::<Secret>(here().named("password"))
             .owns_within::<Deployment>(here())
-            .owns_within::<StatefulSet>(here())
+            .owns_within::<StatefulSet>(here().named("web"))
             .owns_within::<Service>(here())
             .owns_within::<PodDisruptionBudget>(here())
             .owns::<PriorityClass>()
