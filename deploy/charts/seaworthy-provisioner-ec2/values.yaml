@@ -19,6 +19,16 @@ crds:
 # `auto` leaves the hooks out of `helm template`, whose output may be applied as it is. With Argo CD, use `always`.
 uninstallHooks: auto
 
+# A PriorityClass that exists, for the chart's pods and those that the operator starts.
+priorityClassName: ""
+priorityClass:
+  # Without a priorityClassName: whether they get the operator's own class, if files/objects.yaml has one, or none.
+  create: true
+
+rbac:
+  # Whether the roles `edit` and `admin` may write the operator's resources, if files/objects.yaml has a role for that.
+  aggregateToEdit: true
+
 # On every object.
 commonLabels: {}
 
@@ -47,7 +57,6 @@ podLabels: {}
 podAnnotations: {}
 podSecurityContext: {}
 securityContext: {}
-priorityClassName: ""
 dnsPolicy: ""
 nodeSelector: {}
 affinity: {}

@@ -2,4 +2,4 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [crds.yaml, operator.yaml]
-configurations: [images.yaml]
+configurations: [images.yaml, namespaces.yaml]

@@ -5,6 +5,15 @@ kind: Namespace
 metadata:
   name: seaworthy-system
 ---
+apiVersion: scheduling.k8s.io/v1
+description: For the pods of seaworthy-provisioner-ec2, which other pods depend on.
+kind: PriorityClass
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner-ec2
+  name: seaworthy-provisioner-ec2
+value: 1000000000
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -361,6 +370,8 @@ spec:
           value: seaworthy-provisioner-ec2:0.1.0
         - name: MALLOC_ARENA_MAX
           value: "2"
+        - name: SEAWORTHY_PRIORITY_CLASS
+          value: seaworthy-provisioner-ec2
         envFrom:
         - configMapRef:
             name: seaworthy-provisioner-ec2
@@ -395,8 +406,66 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
+      priorityClassName: seaworthy-provisioner-ec2
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: seaworthy-provisioner-ec2
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner-ec2
+  name: seaworthy-provisioner-ec2-deletion
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: seaworthy-system
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resources:
+      - namespaces
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - nodepools.karpenter.sh
+      - nodeclaims.karpenter.sh
+      - capacitybuffers.autoscaling.x-k8s.io
+      - ec2nodeclasses.karpenter.k8s.aws
+      resources:
+      - customresourcedefinitions
+  validations:
+  - expression: >-
+      oldObject.metadata.?annotations[?'seaworthy.dev/allow-deletion'].orValue('') ==
+      'true'
+    message: >-
+      it is kept, since more depends on it. Remove the operator with
+      `seaworthy-provisioner-ec2 uninstall`. To delete this all the same, annotate it with
+      seaworthy.dev/allow-deletion=true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  finalizers:
+  - seaworthy.dev/uninstall
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner-ec2
+  name: seaworthy-provisioner-ec2-deletion
+spec:
+  policyName: seaworthy-provisioner-ec2-deletion
+  validationActions:
+  - Deny

@@ -39,3 +39,8 @@
   {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Not empty if the pods get the operator's own PriorityClass. With --reuse-values, a key can be missing. */}}
+{{- define "seaworthy-provisioner-ec2.ownPriorityClass" -}}
+{{- if and (not .Values.priorityClassName) (dig "create" true (.Values.priorityClass | default dict)) }}true{{ end }}
+{{- end }}

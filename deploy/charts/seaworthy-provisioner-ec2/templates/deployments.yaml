@@ -6,6 +6,14 @@
   {{- $pod := .spec.template }}
   {{- $container := first $pod.spec.containers }}
 
+  {{- if not (include "seaworthy-provisioner-ec2.ownPriorityClass" $) }}
+    {{- if eq (get $pod.spec "priorityClassName") "seaworthy-provisioner-ec2" }}
+      {{- $_ := unset $pod.spec "priorityClassName" }}
+    {{- end }}
+    {{- $own := dict "name" "SEAWORTHY_PRIORITY_CLASS" "value" "seaworthy-provisioner-ec2" }}
+    {{- $_ := set $container "env" (without ($container.env | default list) $own) }}
+  {{- end }}
+
   {{- $_ := merge $pod.metadata.labels .metadata.labels ($values.podLabels | default dict) }}
   {{- include "seaworthy-provisioner-ec2.extend" (list $pod.metadata (dict "annotations" $values.podAnnotations)) }}
   {{- $spread := list }}
@@ -23,7 +31,10 @@
     "topologySpreadConstraints" $spread)) }}
 
   {{- $env := list }}
-  {{- range $name, $value := dict "RUST_LOG" $values.log.level "SEAWORTHY_LOG_FORMAT" $values.log.format }}
+  {{- range $name, $value := dict
+    "RUST_LOG" $values.log.level
+    "SEAWORTHY_LOG_FORMAT" $values.log.format
+    "SEAWORTHY_PRIORITY_CLASS" $values.priorityClassName }}
     {{- if $value }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end }}
   {{- end }}
   {{- include "seaworthy-provisioner-ec2.extend" (list $container (dict

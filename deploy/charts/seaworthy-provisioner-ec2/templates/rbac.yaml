@@ -6,7 +6,16 @@
       {{- include "seaworthy-provisioner-ec2.extend" (list .metadata $.Values.serviceAccount) }}
     {{- end }}
   {{- end }}
-  {{- if ne .kind "Deployment" }}
+  {{- $isWanted := ne .kind "Deployment" }}
+  {{- if and (eq .kind "PriorityClass") (eq .metadata.name "seaworthy-provisioner-ec2") }}
+    {{- /* One of that name that something else made is used as it is. */}}
+    {{- $found := lookup .apiVersion .kind "" .metadata.name }}
+    {{- $isOurs := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) $.Release.Name }}
+    {{- $isWanted = and (include "seaworthy-provisioner-ec2.ownPriorityClass" $) (or (not $found) $isOurs) }}
+  {{- else if hasKey .metadata.labels "rbac.authorization.k8s.io/aggregate-to-edit" }}
+    {{- $isWanted = dig "aggregateToEdit" true ($.Values.rbac | default dict) }}
+  {{- end }}
+  {{- if $isWanted }}
 ---
 {{ toYaml . }}
   {{- end }}
