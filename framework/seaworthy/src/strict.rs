@@ -16,8 +16,8 @@ use crate::{Result, Stop};
 /// field's path, so `?` makes the resource `Stalled` with the reason `InvalidChild`. `serde_json::from_value` would
 /// drop the first, and fill in the last with an empty value.
 ///
-/// A field or a map entry that is `null`, as `None` is in `json!`, counts as absent. Names are not checked where the
-/// type takes any: in a `Value`, under `#[serde(flatten)]`, or in an untagged enum.
+/// A field or a map entry that is `null`, as `None` is in `json!`, counts as absent, except in a `Value`. Names are not
+/// checked where the type takes any: in a `Value`, under `#[serde(flatten)]`, or in an untagged enum.
 ///
 /// ```
 /// use seaworthy::k8s_openapi::api::core::v1::Service;
