@@ -25,7 +25,7 @@ use crate::{Context, Error, Result, Stop, text};
 /// No stored object has this resource version, so an apply that names it either creates or conflicts.
 pub(crate) const NO_VERSION: &str = "1";
 
-/// A digest of a desired object, together with a digest of the UID and the field set that the server gave it.
+/// A digest of a desired object, together with a digest of the UID, the mark and the field set that the server gave it.
 #[derive(PartialEq, Eq)]
 pub(super) struct Accepted {
     desired: String,
@@ -269,11 +269,10 @@ fn was_last_applied(desired: &Desired, entry: &Entry) -> bool {
 }
 
 fn accepted(desired: &Desired, entry: &Entry) -> Option<Accepted> {
-    let fields = entry.marks.as_ref()?.fields.as_ref()?;
-    Some(Accepted {
-        desired: desired.digest.clone(),
-        answer: text::digest([&entry.uid, fields.get()].concat()),
-    })
+    let marks = entry.marks.as_ref()?;
+    // A restored etcd can bring back an older apply, which has the same fields.
+    let answer = [&entry.uid, marks.applied.as_deref().unwrap_or_default(), marks.fields.as_ref()?.get()];
+    Some(Accepted { desired: desired.digest.clone(), answer: text::digest(answer.concat()) })
 }
 
 pub(super) fn terminating(kind: &Kind, key: &ObjectKey) -> Stop {

@@ -271,3 +271,21 @@ fn an_empty_value_that_was_replaced_while_the_operator_was_down_is_forced_back()
         Ok(rig.wait_for(&rig.here(), "web", "to be restored", restored).await.map(drop)?)
     });
 }
+
+#[test]
+fn a_child_that_goes_back_to_an_older_apply_is_applied_again() {
+    run("older-apply", async |rig| {
+        rig.start().await?;
+        rig.put("a", [config_map("child", "1")]).await?;
+        rig.expect_reconciled("a").await;
+        let mut older = json!(rig.here::<ConfigMap>().get("child").await?);
+        rig.put("a", [config_map("child", "2")]).await?;
+        rig.expect_reconciled("a").await;
+
+        // As after a restore of etcd, the operator still holds every field.
+        let kept = ["name", "labels", "annotations", "ownerReferences"];
+        older["metadata"].as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
+        rig.apply_as(rig.name, &older).await?;
+        rig.expect_value("child", "2").await
+    });
+}
