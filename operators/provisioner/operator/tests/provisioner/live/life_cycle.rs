@@ -71,7 +71,15 @@ async fn a_restart_in_mid_launch_launches_nothing_twice() -> Result {
     rig.running("app=web", 4).await?;
     rig.ready_claims("a", 4).await?;
     rig.assert_settles().await?;
-    assert_eq!([rig.created("nodeclaims").await?, rig.created("simulatedinstances").await?], [4, 4]);
+    // A creation that the kill cuts off is logged as 504, whether or not it is stored.
+    let writes = rig.writes_by(OPERATOR).await?;
+    for (resource, api) in [("nodeclaims", &rig.claims), ("simulatedinstances", &rig.instances)] {
+        let stored: Vec<String> =
+            api.list(&Default::default()).await?.iter().map(ResourceExt::name_any).collect();
+        let mut created = writes.iter().filter(|write| write.resource == resource && write.code == 201);
+        assert_eq!(stored.len(), 4, "{resource}");
+        assert!(created.all(|write| stored.contains(&write.name)), "{resource}");
+    }
     Ok(())
 }
 
