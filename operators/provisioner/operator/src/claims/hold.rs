@@ -7,6 +7,7 @@ use std::sync::Arc;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::core::v1::Taint;
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
+use seaworthy::kube::Resource;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
 use seaworthy_planner::model::{CsiNode, DaemonSet};
@@ -51,9 +52,10 @@ pub(super) async fn register(
         |new: &Taint| !machine.taints.iter().any(|old| (&old.key, &old.effect) == (&new.key, &new.effect));
     let kept = machine.taints.iter().filter(|taint| taint.key != UNREGISTERED).cloned();
     let taints: Vec<_> = kept.chain(taints(claim).filter(missing)).collect();
+    let owners: Vec<_> = machine.owners.iter().cloned().chain(claim.owner_ref(&())).collect();
     let others = machine.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER);
     let finalizers: Vec<_> = others.chain([FINALIZER]).collect();
-    let metadata = json!({"labels": labels, "annotations": annotations, "finalizers": finalizers});
+    let metadata = json!({"labels": labels, "annotations": annotations, "ownerReferences": owners, "finalizers": finalizers});
     machine.write(metadata, json!({"taints": taints, "unschedulable": true}), cx).await?;
     cx.get::<Machine>(&machine.node.name)?.ok_or_else(|| Stop::waiting("NodeDeleted", "its Node was deleted"))
 }

@@ -37,11 +37,11 @@ pub(super) async fn reattach(claim: &NodeClaim, machine: &Machine, cx: &Context)
     if machine.is_initialized() && machine.held {
         return machine.write(json!({"annotations": {HELD: null}}), json!({"unschedulable": null}), cx).await;
     }
-    // The garbage collector would delete a Node that a lost claim owns, and that cannot be undone.
     let uid = claim.uid().unwrap_or_default();
-    let others: Vec<_> = machine.owners.iter().filter(|owner| owner.uid != uid).collect();
-    if others.len() < machine.owners.len() {
-        machine.write(json!({"ownerReferences": others}), json!({}), cx).await?;
+    if claim.is_restored() && machine.owners.iter().all(|owner| owner.uid != uid) {
+        let others = machine.owners.iter().filter(|owner| owner.kind != NodeClaim::kind(&())).cloned();
+        let owners: Vec<_> = others.chain(claim.owner_ref(&())).collect();
+        machine.write(json!({"ownerReferences": owners}), json!({}), cx).await?;
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! Neither the loss of a claim nor expiry costs a pod.
 
-use seaworthy::kube::api::Patch;
+use seaworthy::kube::api::{DeleteParams, Patch};
 
 use super::*;
 
 #[tokio::test]
 async fn no_pod_is_lost_to_a_missing_claim_or_to_expiry() -> Result {
     let rig = Rig::start().await?;
+    // Its garbage collector, which does the orphaning, would take up to 30 s to learn of the new kinds.
+    rig.restart_controller_manager().await?;
     tokio::try_join!(missing_claims(&rig), expiry(&rig), expiry_with_a_deadline(&rig))?;
     let writes = rig.writes_by(OPERATOR).await?;
     assert!(!writes.iter().any(|write| write.resource == "pods" && write.verb == "delete"));
@@ -22,20 +24,21 @@ async fn missing_claims(rig: &Rig) -> Result {
     rig.running("app in (restored,lost)", 2).await?;
     let restored = rig.ready_claims("restored", 1).await?.remove(0);
     let lost = rig.ready_claims("lost", 1).await?.remove(0);
-    lose(rig, &lost).await?;
-    let backup = lose(rig, &restored).await?;
+    lose(rig, &lost, DeleteParams::background()).await?;
+    let backup = lose(rig, &restored, DeleteParams::orphan()).await?;
     tokio::try_join!(restored_claim(rig, &restored, backup), lost_claim(rig, &lost)).map(drop)
 }
 
 /// Removes a claim with no cleanup, and returns what a backup would have of it.
-async fn lose(rig: &Rig, claim: &DynamicObject) -> Result<Value> {
+async fn lose(rig: &Rig, claim: &DynamicObject, deletion: DeleteParams) -> Result<Value> {
     let name = claim.name_any();
     // The provisioner would put the finalizer back.
     let strip = Patch::Merge(json!({"metadata": {"finalizers": null}}));
     let operator = rig.own_pod("seaworthy-provisioner").await?;
     rig.freeze_pod("seaworthy-system", &operator).await?;
     rig.claims.patch(&name, &Default::default(), &strip).await?;
-    rig.claims.delete(&name, &Default::default()).await?;
+    rig.claims.delete(&name, &deletion).await?;
+    rig.wait_gone(&rig.claims, &name).await?;
     rig.thaw_pod("seaworthy-system", &operator).await?;
     let metadata = json!({"name": name, "labels": claim.labels(), "annotations": claim.annotations()});
     Ok(
@@ -53,7 +56,9 @@ async fn restored_claim(rig: &Rig, old: &DynamicObject, backup: Value) -> Result
     rig.apply_object(&backup).await?;
     let new = rig.replaced("restored", 1, std::slice::from_ref(old)).await?.remove(0);
     assert_eq!(new.data["status"]["providerID"], old.data["status"]["providerID"]);
-    let is_open = |node: &Node| !is_cordoned(node) && json!(node.spec)["taints"].is_null();
+    let is_owned =
+        |node: &Node| node.owner_references().iter().any(|owner| Some(&owner.uid) == new.uid().as_ref());
+    let is_open = |node: &Node| !is_cordoned(node) && json!(node.spec)["taints"].is_null() && is_owned(node);
     let kept = rig.wait_for(&nodes, &name, "to take pods again", is_open).await?;
     assert_eq!((kept.uid(), kept.metadata.deletion_timestamp), (node.uid(), None));
     assert!(!rig.evicted().await?.iter().any(|pod| pod.starts_with("restored")));
