@@ -26,6 +26,10 @@ async fn the_api_server_accepts_what_the_webhook_returns() -> Result {
 }
 
 async fn pod_level_resources_are_scaled(site: &Site) -> Result {
+    // An older server drops the field, unless a feature gate is set.
+    if site.version().await? < (1, 34) {
+        return Ok(());
+    }
     site.requests_become(SHOP, "500Mi").await?;
     for (container, expected) in [(json!({}), "256Mi"), (json!({"requests": {"memory": "400Mi"}}), "400Mi")] {
         let mut pod = sample();

@@ -13,7 +13,13 @@ const RECORDED: &str = include_str!("../../fixtures/b9c2b4f/database.json");
 async fn a_database_of_the_last_release_and_its_backup_keep_their_data_and_pods() -> Outcome {
     let cluster = Cluster::start().await?;
     let mut operator = Installation::new(&cluster, "database").await?;
-    cluster.load(&Backup::read(RECORDED)?).await?;
+    let mut recorded = RECORDED.to_owned();
+    if cluster.version().await? < (1, 34) {
+        // An older controller writes a revision so, and would roll the pods of one that differs by a byte.
+        let template = r#""$patch":"replace","metadata":{"#;
+        recorded = recorded.replace(template, &format!(r#"{template}"creationTimestamp":null,"#));
+    }
+    cluster.load(&Backup::read(&recorded)?).await?;
     let backup = [cluster.backup("orders").await?];
     let mut source = Instance::new(&cluster, "database", "orders");
     source.check().await?;
