@@ -25,6 +25,20 @@ impl LabelIndex {
         let known = self.values.get_index_of(value);
         known.unwrap_or_else(|| self.values.insert_full(value.to_owned()).0) as u32
     }
+
+    /// Numbered in the order of the values. Ties between domains go by number, and must not depend
+    /// on what other pools offer.
+    fn sorted(self) -> Self {
+        let mut sorted = Self {
+            values: self.values.clone(),
+            by_option: Vec::new(),
+        };
+        sorted.values.sort_unstable();
+        let numbers = Vec::from_iter(self.values.iter().map(|value| sorted.intern(value)));
+        let renumber = |number: &Option<u32>| number.map(|number| numbers[number as usize]);
+        sorted.by_option = self.by_option.iter().map(renumber).collect();
+        sorted
+    }
 }
 
 impl<'a> LaunchOptions<'a> {
@@ -44,13 +58,12 @@ impl<'a> LaunchOptions<'a> {
 
     pub(crate) fn label_index(&mut self, key: &'a str) -> &mut LabelIndex {
         if !self.label_indices.contains_key(key) {
-            let mut label_index = LabelIndex::default();
+            let mut found = LabelIndex::default();
             for option in 0..self.list.len() {
-                let number = self
-                    .label(option, key)
-                    .map(|value| label_index.intern(value));
-                label_index.by_option.push(number);
+                let number = self.label(option, key).map(|value| found.intern(value));
+                found.by_option.push(number);
             }
+            let label_index = found.sorted();
             self.label_indices.insert(key, label_index);
         }
         self.label_indices

@@ -95,7 +95,8 @@ impl<'s> BinTypes<'s> {
         }
 
         let options = &*options;
-        let (list, classes) = undominated(options, &sets);
+        let requested = RequestedDimensions::of(items);
+        let (list, classes) = undominated(options, &sets, &requested);
         let allowed = |&set: &OptionSet| {
             let types: Vec<_> = (0..list.len())
                 .filter(|&bin_type| options.sets[set][list[bin_type].option])
@@ -107,7 +108,8 @@ impl<'s> BinTypes<'s> {
             };
             for &bin_type in &allowed.types {
                 allowed.classes.insert(list[bin_type].class);
-                let dominates = |&cheaper: &usize| fits(list[bin_type].room, list[cheaper].room);
+                let dominates =
+                    |&cheaper: &usize| requested.fit(list[bin_type].room, list[cheaper].room);
                 if !allowed.frontier.iter().rev().any(dominates) {
                     allowed.frontier.push(bin_type);
                 }
@@ -254,10 +256,26 @@ impl<'s> BinTypes<'s> {
     }
 }
 
+/// The dimensions that some item asks for. Room in any other makes no option better.
+struct RequestedDimensions(Vec<usize>);
+
+impl RequestedDimensions {
+    fn of(items: &Interner<Item>) -> Self {
+        let width = items.first().map_or(0, |item| item.requests.len());
+        let is_requested = |&at: &usize| items.iter().any(|item| item.requests[at] > 0);
+        Self((0..width).filter(is_requested).collect())
+    }
+
+    fn fit(&self, amounts: &[i64], room: &[i64]) -> bool {
+        self.0.iter().all(|&at| amounts[at] <= room[at])
+    }
+}
+
 /// The bin types among the options of `sets`, and the number of classes.
 fn undominated<'s>(
     options: &'s LaunchOptions,
     sets: &Interner<OptionSet>,
+    requested: &RequestedDimensions,
 ) -> (Vec<BinType<'s>>, usize) {
     // Partition refinement: options end with equal labels if they are in the same sets, and with 0
     // if they are in none.
@@ -296,7 +314,7 @@ fn undominated<'s>(
         let room = options.room(index);
         let charges = charges(pool, &option.instance_type.capacity);
         let dominates = |&cheaper: &usize| {
-            fits(room, list[cheaper].room) && fits(&list[cheaper].charges, &charges)
+            requested.fit(room, list[cheaper].room) && fits(&list[cheaper].charges, &charges)
         };
         if room.iter().all(|room| *room >= 0) && !by_class[class].iter().rev().any(dominates) {
             by_class[class].push(list.len());

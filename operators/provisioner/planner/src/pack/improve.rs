@@ -209,13 +209,13 @@ fn ranked_values(types: &BinTypes, problem: &Contents) -> Vec<f64> {
         .collect()
 }
 
-/// The better packing leaves fewer items over, from the highest rank down, or else costs less.
+/// The better packing leaves fewer pods over, from the highest rank down, or else costs less.
 /// Returns `other` unless it took the place of `best`.
 fn keep_better(types: &BinTypes, best: &mut Packing, other: Packing) -> Option<Packing> {
     let badness = |packing: &Packing| {
         let mut left = BTreeMap::new();
         for &(item, count) in &packing.left_over {
-            *left.entry(rank(types, item)).or_insert(0) += count;
+            *left.entry(rank(types, item)).or_insert(0) += count * types.items[item].pods();
         }
         let highest_first: Vec<_> = left.into_iter().rev().collect();
         (highest_first, packing.cost(types))

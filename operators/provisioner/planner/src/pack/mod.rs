@@ -47,6 +47,14 @@ pub(crate) struct Item {
     pub priority: i32,
 }
 
+impl Item {
+    /// More than one if they must share a node.
+    fn pods(&self) -> u32 {
+        // Dimension 0 is `pods`.
+        self.requests[0] as u32
+    }
+}
+
 /// Items, each with a count.
 pub(crate) type Contents = Vec<(usize, u32)>;
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::storage::VolumeTopology;
-use crate::model::{Effect, Node, NodeTerm, Pod};
+use crate::model::{Node, NodeTerm, Pod};
 use crate::options::{LaunchOptions, OptionSet};
 use crate::topology::{Cell, HostRules, Membership, Term, Topology};
 
@@ -108,7 +108,7 @@ impl<'a> PodClass<'a> {
                 soft_spreads.push(term);
             }
         }
-        let mut preferences = preferences(pod, soft_spreads, daemons, topology, options);
+        let mut preferences = preferences(pod, set, soft_spreads, daemons, topology, options);
         if shared_claim.is_some() {
             // The first pod's wish to be alone would keep the others off its node.
             preferences.retain(|preference| !matches!(preference, Preference::Pods(_)));
@@ -265,18 +265,18 @@ impl<'a> PodClass<'a> {
     }
 }
 
-/// The preferences of `pod`. Their kinds are in the reverse of the order in which Karpenter gives
-/// them up, and each kind is in order of weight.
+/// The preferences of `pod`, which may use the options in `set`. Their kinds are in the reverse of
+/// the order in which Karpenter gives them up, and each kind is in order of weight.
 fn preferences<'a>(
     pod: &'a Pod,
+    set: OptionSet,
     soft_spreads: Vec<Term<'a>>,
     daemons: &[Pod],
     topology: &mut Topology<'a>,
     options: &mut LaunchOptions<'a>,
 ) -> Vec<Preference<'a>> {
     let mut ranked = Vec::new();
-    let mut taints = options.pools.iter().flat_map(|pool| &pool.taints);
-    if taints.any(|taint| taint.effect == Effect::PreferNoSchedule) {
+    if options.tolerated_by(set, &pod.rules, true) != set {
         ranked.push((0, 0, Preference::Untainted));
     }
     for term in soft_spreads {

@@ -332,7 +332,7 @@ impl<'a> Topology<'a> {
         let mut along: Vec<_> = counters
             .filter_map(|counter| self.domain_group_of(counter))
             .collect();
-        along.sort_unstable();
+        along.sort_unstable_by_key(|&group| (self.domain_groups[group].key, group));
         along.dedup();
         let divide = |(set, along): &(OptionSet, Vec<usize>)| {
             Cell::divide(*set, along, &self.domain_groups, options).into()

@@ -41,6 +41,32 @@ async fn the_real_scheduler_agrees_with_the_plan() -> Result {
     Ok(())
 }
 
+/// Otherwise the live test could not hold a case against its own plan.
+#[test]
+fn a_plan_does_not_depend_on_the_pods_of_other_pools() {
+    let unplaced = |plan: &Value, case: &Case| {
+        let entries = plan["unplaced"].as_array().unwrap().iter();
+        let pods = entries.map(|entry| entry["pod"].as_str().unwrap());
+        let prefix = format!("{}/", case.name);
+        pods.filter(|pod| pod.starts_with(&prefix)).count()
+    };
+    let mut faults = Vec::new();
+    for seeds in seeds("41,45,47,150,154").chunks(LIVE_BATCH) {
+        let case = |seed: &u64| Case::new(*seed, format!("live-{seed}"));
+        let cases = Vec::from_iter(seeds.iter().map(case));
+        let texts = Vec::from_iter(cases.iter().map(Case::text));
+        let together = crate::plan(&texts.join("\n---\n")).json();
+        for case in &cases {
+            let alone = unplaced(&crate::plan(&case.text()).json(), case);
+            let beside = unplaced(&together, case);
+            if alone != beside {
+                faults.push(format!("{}: {alone} unplaced, or {beside}", case.name));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
 async fn cases(cluster: &Cluster, role: &str, seeds: &[u64]) -> Result<Vec<Case>> {
     let version = cluster.version().await?;
     let case = |seed: &u64| Case::new(*seed, format!("{role}-{seed}")).on(version);
