@@ -19,7 +19,8 @@ use super::{LimitsLock, scale};
 use crate::api::{NodeClaim, NodePool, time_until};
 use crate::cloud::{Cloud, UnavailableOfferings};
 use crate::state::{
-    ClusterState, Objects, Overlays, PoolRevisions, PoolSpec, Revision, StatePool, StatePools,
+    ClusterState, CorrectedCatalogs, Objects, Overlays, PoolRevisions, PoolSpec, Revision,
+    StatePool, StatePools,
 };
 
 pub(crate) struct Provisioner<C> {
@@ -34,6 +35,7 @@ pub(crate) struct Provisioner<C> {
     pub successors: parking_lot::Mutex<Successors>,
     pub verdicts: Verdicts,
     pub overlay_cache: OverlayCache,
+    corrected_catalogs: Arc<CorrectedCatalogs>,
 }
 
 impl<C: Cloud> Provisioner<C> {
@@ -48,6 +50,7 @@ impl<C: Cloud> Provisioner<C> {
             successors: parking_lot::Mutex::default(),
             verdicts: Verdicts::default(),
             overlay_cache: OverlayCache::default(),
+            corrected_catalogs: Arc::default(),
         }
     }
 
@@ -109,7 +112,9 @@ impl<C: Cloud> Provisioner<C> {
         }
         // The caches are read under the lock, so that it sees their states in order.
         let mut successors = self.successors.lock();
-        let mut state = ClusterState::new(Objects::from_watches(pools, cluster)?, Timestamp::now());
+        let mut objects = Objects::from_watches(pools, cluster)?;
+        objects.corrected_catalogs = self.corrected_catalogs.clone();
+        let mut state = ClusterState::new(objects, Timestamp::now());
         state.add_expected(successors.observe(&state.objects, cluster, state.now)?);
         *self.next_backoff_end.lock() = state.next_backoff_end;
         Ok(state)

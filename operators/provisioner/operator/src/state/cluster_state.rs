@@ -22,7 +22,7 @@ use super::{
     Cached, CachedList, NodeView, OwnerTemplates, Pdb, PoolRevisions, PoolSpec, StateNode,
     all_buffer_pods, buffer_access, join_nodes, models,
 };
-use super::{DeploymentView, QuotaView, ReplicaSetView};
+use super::{CorrectedCatalogs, DeploymentView, QuotaView, ReplicaSetView};
 use crate::api::{CapacityBuffer, NodeClaim};
 
 pub(crate) struct ClusterState {
@@ -41,6 +41,7 @@ pub(crate) struct ClusterState {
 #[derive(Default)]
 pub(crate) struct Objects {
     pub pools: StatePools,
+    pub corrected_catalogs: Arc<CorrectedCatalogs>,
     pub claims: Vec<Arc<NodeClaim>>,
     pub node_views: Vec<Arc<NodeView>>,
     pub pods: CachedList<Pod>,
@@ -114,6 +115,7 @@ impl Objects {
     pub(crate) fn from_watches(pools: StatePools, cluster: &Cluster) -> Result<Self> {
         let mut objects = Self {
             pools,
+            corrected_catalogs: Arc::default(),
             node_views: cluster.list()?,
             csi_nodes: cluster.list()?,
             claims: cluster.list()?,
@@ -140,9 +142,7 @@ impl Objects {
 
 impl ClusterState {
     pub(crate) fn new(mut objects: Objects, now: Timestamp) -> Self {
-        for StatePool { model, source, .. } in objects.pools.values_mut() {
-            model.catalog = source.node_reports().correct(model.catalog.clone());
-        }
+        objects.corrected_catalogs.apply(&mut objects.pools);
         let next_backoff_end = apply_backoffs(&mut objects.pools, now);
         close_ending_reservations(&mut objects, now);
         size_successors(&mut objects);

@@ -9,6 +9,7 @@ mod buffers;
 mod capacity_blocks;
 mod closed_nodes;
 mod cluster_state;
+mod corrected_catalogs;
 mod held_pods;
 mod node_health;
 mod node_reports;
@@ -33,6 +34,7 @@ pub(crate) use closed_nodes::ClosedNodes;
 pub(crate) use cluster_state::{
     ClusterState, Expected, Objects, StatePool, StatePools, suspend_moves,
 };
+pub(crate) use corrected_catalogs::CorrectedCatalogs;
 pub(crate) use held_pods::ReleasedPods;
 pub(crate) use node_health::{Fault, REPAIR_DRAIN_TIME};
 pub(crate) use node_view::NodeView;
