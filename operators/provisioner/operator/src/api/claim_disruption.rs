@@ -2,11 +2,12 @@
 //! disruption.
 
 use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::Taint;
 use seaworthy::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{DO_NOT_DISRUPT, NodeClaim, duration, later};
+use super::{AVOID, DO_NOT_DISRUPT, NodeClaim, duration, later};
 
 /// On a claim: why it was chosen to go.
 const REASON: &str = "seaworthy.dev/disruption-reason";
@@ -155,6 +156,16 @@ impl NodeClaim {
 
     fn time(&self, annotation: &str) -> Option<Timestamp> {
         self.annotations().get(annotation)?.parse().ok()
+    }
+}
+
+/// The [`AVOID`] taint. Its value, the kind of a node class, says whose provisioner has set it.
+pub(crate) fn avoid_taint(class_kind: &str) -> Taint {
+    Taint {
+        key: AVOID.into(),
+        value: Some(class_kind.into()),
+        effect: "PreferNoSchedule".into(),
+        ..Taint::default()
     }
 }
 

@@ -26,7 +26,7 @@ mod values;
 pub(crate) use budget::{ConsolidationPolicy, Disruption};
 pub(crate) use buffer::{CapacityBuffer, CapacityBufferStatus, Source};
 pub(crate) use claim::{ClaimResources, NodeClaim, NodeClaimSpec, NodeClaimStatus, launch_uid};
-pub(crate) use claim_disruption::{REPLACES, Reason};
+pub(crate) use claim_disruption::{REPLACES, Reason, avoid_taint};
 pub(crate) use claim_launch::{ATTACH_SLOTS, LAUNCH_INTENT, LaunchIntent, REFUSED_LAUNCHES};
 pub(crate) use conditions::record_condition;
 pub(crate) use karpenter::{

@@ -116,6 +116,10 @@ impl<'a> Departures<'a> {
         }
         departures
     }
+
+    pub(super) fn has_tied_pods(&self) -> bool {
+        self.pods.iter().any(|departure| departure.mover.is_tied)
+    }
 }
 
 impl Places {

@@ -5,16 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use seaworthy::k8s_openapi::api::core::v1::{Node, Taint};
+use seaworthy::jiff::Timestamp;
+use seaworthy::k8s_openapi::api::core::v1::Node;
 use seaworthy::kube::Resource;
 use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy::{Cluster, Error};
+use seaworthy_planner::model;
 use serde_json::{Value, json};
 
 use super::departures::{Departures, Drain};
 use super::task::Pass;
-use crate::api::{AVOID, NodeClaim, later};
+use crate::api::{AVOID, NodeClaim, avoid_taint, later};
 use crate::cloud::Cloud;
 use crate::state::{NodeView, ReleasedPods, StateNode};
 
@@ -39,7 +41,7 @@ impl<C: Cloud> Pass<'_, C> {
             }
         }
         let departures = Departures::new(&drains, state, eligibility);
-        self.provisioner.successors.lock().places = departures.places.clone();
+        self.publish(&departures);
         let order = &mut self.history.eviction_order;
         let mut choice = order.choose(&departures, eligibility.pod_budgets(), state.now);
         let drainer = self.drainer;
@@ -49,6 +51,12 @@ impl<C: Cloud> Pass<'_, C> {
         let mut steering = self.avoid_nodes_due_to_go(!departures.pods.is_empty());
         let of_turn = choice.steering.iter();
         steering.extend(of_turn.map(|(node, avoid)| (&*node.name, *avoid)));
+        if departures.has_tied_pods() {
+            // Such a node may be opened to all pods before the next pass.
+            let views = state.objects.node_views.iter();
+            let reserved = views.filter(|view| view.has_taint(model::Taint::RESERVED));
+            steering.extend(reserved.map(|view| (&*view.node.name, true)));
+        }
         // A taint that makes no difference to this turn stays, as the next may need it.
         let default = choice.steering.is_empty().then_some(false);
         if is_ending_a_turn {
@@ -71,6 +79,18 @@ impl<C: Cloud> Pass<'_, C> {
             patches.extend(patch.map(|patch| (drain.claim, patch)));
         }
         patch_claims(patches, self.cluster).await
+    }
+
+    /// Tells the other tasks and controllers which pods are on the move.
+    fn publish(&mut self, departures: &Departures) {
+        let mut successors = self.provisioner.successors.lock();
+        successors.places = departures.places.clone();
+        let has_tied_pods = departures.has_tied_pods();
+        if has_tied_pods && !successors.has_tied_pods {
+            // From now on nodes open with the taint. One that is opening already must be seen first.
+            self.history.steered_at = Some(Timestamp::now());
+        }
+        successors.has_tied_pods = has_tied_pods;
     }
 
     /// The nodes that are due to go, for as long as pods are being moved.
@@ -108,7 +128,7 @@ impl<C: Cloud> Pass<'_, C> {
         let mut is_done = true;
         for outcome in outcomes.collect::<Vec<_>>().await {
             match outcome {
-                Ok(()) => self.history.steered_at = Some(seaworthy::jiff::Timestamp::now()),
+                Ok(()) => self.history.steered_at = Some(Timestamp::now()),
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) if error.code() == Some(409) => is_done = false,
                 // A policy that forbids the taint must not stop every drain.
@@ -166,7 +186,7 @@ pub(super) async fn patch_claims(patches: Vec<(&NodeClaim, Value)>, cluster: &Cl
     Ok(())
 }
 
-/// The taint's value is the kind of our node class. That of another cloud's provisioner stays.
+/// The taint of another cloud's provisioner stays.
 fn needs_change<C: Cloud>(view: &NodeView, avoid: bool) -> bool {
     match view.taints.iter().find(|taint| taint.key == AVOID) {
         Some(taint) => !avoid && taint.value.as_deref() == Some(&*C::Class::kind(&())),
@@ -176,12 +196,7 @@ fn needs_change<C: Cloud>(view: &NodeView, avoid: bool) -> bool {
 
 async fn set_taint<C: Cloud>(view: &NodeView, avoid: bool, cluster: &Cluster) -> Result<(), Error> {
     let mut taints = view.taints_without(AVOID);
-    taints.extend(avoid.then(|| Taint {
-        key: AVOID.into(),
-        value: Some(C::Class::kind(&()).into()),
-        effect: "PreferNoSchedule".into(),
-        ..Taint::default()
-    }));
+    taints.extend(avoid.then(|| avoid_taint(&C::Class::kind(&()))));
     let patch =
         json!({"metadata": {"resourceVersion": view.version.0}, "spec": {"taints": taints}});
     let patched = cluster.patch::<Node>(&view.node.name, Patch::Merge(patch));

@@ -96,6 +96,7 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
         }
         if cluster.list::<NodeClaim>()?.is_empty() {
             self.history = History::default();
+            provisioner.successors.lock().has_tied_pods = false;
             release_pods::stop_steering::<C>(cluster).await?;
             provisioner.verdicts.end_rests();
             return Ok(Rerun::OnChange);

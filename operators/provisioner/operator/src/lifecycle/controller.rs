@@ -143,7 +143,8 @@ impl<C: Cloud> Reconciler for ClaimReconciler<C> {
                 cx.requeue_after(BUSY_POLL);
                 return Err(Stop::waiting("Queued", "other nodes are being uncordoned"));
             };
-            initialization::initialize(claim, &view, &self.nominator, cx).await?;
+            let successors = &self.provisioner.successors;
+            initialization::initialize(claim, &view, &self.nominator, successors, cx).await?;
         }
         cx.set_condition("Initialized", true, "Initialized", "");
         restore::reattach(claim, &view, cx).await?;

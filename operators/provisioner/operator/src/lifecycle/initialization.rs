@@ -1,5 +1,6 @@
 //! Initializes a registered Node: waits until it is fit for pods, and then lifts our cordon.
 
+use parking_lot::Mutex;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::prelude::*;
@@ -9,8 +10,9 @@ use serde_json::json;
 
 use super::nomination::{NominationGuard, Nominator};
 use super::reservation::reserve;
-use crate::api::{HELD, NodeClaim};
+use crate::api::{AVOID, HELD, NodeClaim, avoid_taint};
 use crate::cloud::Instance;
+use crate::provisioning::Successors;
 use crate::state::{
     CORDON_TAINT, Cached, NodeView, StatePools, is_ephemeral_taint, models, node_of_claim,
 };
@@ -99,6 +101,7 @@ pub(super) async fn initialize(
     claim: &NodeClaim,
     view: &NodeView,
     nominator: &Nominator,
+    successors: &Mutex<Successors>,
     cx: &Context,
 ) -> Result {
     let metadata = json!({"labels": {label::INITIALIZED: "true"}, "annotations": {HELD: null}});
@@ -121,6 +124,10 @@ pub(super) async fn initialize(
         .unwrap_or(view);
     let mut taints = view.taints_without(CORDON_TAINT);
     taints.extend(reservation);
+    // The disruption task would taint it too late to keep off one of the pods that move together.
+    if successors.lock().has_tied_pods && !view.has_taint(AVOID) {
+        taints.push(avoid_taint(&claim.spec.node.node_class_ref.kind));
+    }
     let spec = json!({"unschedulable": null, "taints": taints});
     let patch = json!({"metadata": metadata, "spec": spec});
     view.patch(patch, cx).await?;

@@ -30,5 +30,5 @@ pub(crate) use create_claims::{LimitsLock, Purpose};
 use failed_launches::FailedLaunch;
 pub(crate) use provisioner::Provisioner;
 pub(crate) use replica_chooser::ReplicaChooser;
-pub(crate) use successors::SUCCESSOR_TIMEOUT;
+pub(crate) use successors::{SUCCESSOR_TIMEOUT, Successors};
 pub(crate) use verdicts::{NodeVerdicts, Verdict};

@@ -23,6 +23,8 @@ pub(crate) struct Successors {
     workloads: HashMap<String, Workload>,
     /// The node that each pod on the move is planned for, by `namespace/name`.
     pub places: HashMap<String, String>,
+    /// Whether some of those have to share a node, which a node that opens now could split.
+    pub has_tied_pods: bool,
 }
 
 /// The pods of one controller, of which some are on the move.

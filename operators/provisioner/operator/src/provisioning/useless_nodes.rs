@@ -106,8 +106,9 @@ fn is_unused(claim: &NodeClaim, node: &Node, left: &[&Pod], state: &ClusterState
     }
     let uses = |pod: &Pod| match &pod.node {
         Some(name) if *name == node.name => !is_daemon(pod),
-        Some(_) => false,
-        None => !awaited.is_empty() && awaited.contains(&*pod.key()),
+        // A move's pods come only once it drains their nodes.
+        Some(_) if claim.launched_by().is_none() => false,
+        _ => !awaited.is_empty() && awaited.contains(&*pod.key()),
     };
     !left.iter().all(fits) && !state.objects.pods.iter().any(|pod| uses(pod))
 }

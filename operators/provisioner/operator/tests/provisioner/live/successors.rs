@@ -1,6 +1,7 @@
 //! Nodes are kept or replaced for the pods that will come: successors, daemons and rollouts.
 
-use seaworthy::kube::api::Patch;
+use futures::{StreamExt, TryStreamExt};
+use seaworthy::kube::api::{DeleteParams, ListParams, Patch, WatchEvent, WatchParams};
 
 use super::history::is_unschedulable;
 use super::*;
@@ -15,7 +16,8 @@ async fn moves_are_planned_for_the_pods_that_will_come() -> Result {
         slower_node(&env),
         outgrown_node(&env),
         jobs_on_a_full_node(&env),
-        unlike_pods(&env)
+        unlike_pods(&env),
+        node_that_opens_meanwhile(&env)
     )?;
     new_daemon(&env).await?;
     files_over_the_cluster(&env);
@@ -78,7 +80,8 @@ async fn add_shared_claim(env: &TestEnv, name: &str) -> Result<Value> {
 /// The first pod of a claim gets a node of its own size, and three more come later.
 async fn outgrown_node(env: &TestEnv) -> Result {
     let mount = add_shared_claim(env, "wiki").await?;
-    env.add_pool("wiki", json!({}), json!({})).await?;
+    env.add_pool("wiki", json!({"bootDelay": "3s"}), json!({}))
+        .await?;
     env.apply_object(&deployment("wiki", "wiki", 1, "1", mount.clone()))
         .await?;
     env.running("app=wiki", 1).await?;
@@ -88,6 +91,51 @@ async fn outgrown_node(env: &TestEnv) -> Result {
     env.replaced("wiki", 1, &old).await?;
     let nodes = env.running("app=wiki", 4).await?;
     assert_eq!(count_by_label(nodes.values(), TYPE), [("m5.2xlarge", 4)]);
+    // The new node was empty for a while, but not in vain.
+    let pool = env.pools.get("wiki").await?;
+    let failures = pool.annotations().get("seaworthy.dev/launch-failures");
+    assert_eq!(failures, None);
+    Ok(())
+}
+
+/// Two pods of one claim are between their nodes when another node opens, which could take one.
+async fn node_that_opens_meanwhile(env: &TestEnv) -> Result {
+    let mut spec = add_shared_claim(env, "files").await?;
+    spec["terminationGracePeriodSeconds"] = 600.into();
+    let mut set = deployment("files", "files", 2, "100m", spec);
+    set["kind"] = "StatefulSet".into();
+    set["spec"]["template"]["metadata"]["annotations"] =
+        json!({"seaworthy.dev/stop-after": "600s"});
+    env.add_pool("files", json!({}), json!({})).await?;
+    env.add_pool("late", json!({}), json!({})).await?;
+    env.apply_object(&set).await?;
+    env.running("app=files", 2).await?;
+    env.set_class("files", json!({"image": "two"})).await?;
+    let pods = env.api::<Pod>("default");
+    let are_ending = |pods: &[Pod]| !pods.iter().any(is_serving);
+    env.wait_for_list(&pods, "app=files", "to be evicted", are_ending)
+        .await?;
+
+    let opened = WatchParams::default()
+        .disable_bookmarks()
+        .labels("team=late,karpenter.sh/initialized=true");
+    let mut nodes = env.all::<Node>().watch(&opened, "0").await?.boxed();
+    env.apply_object(&deployment("late", "late", 1, "1", json!({})))
+        .await?;
+    let Some(WatchEvent::Added(node)) = nodes.try_next().await? else {
+        panic!("no node opened");
+    };
+    let is_avoided = |node: &Node| json!(node.spec).to_string().contains("seaworthy.dev/avoid");
+    assert!(is_avoided(&node), "{node:#?}");
+    env.running("app=late", 1).await?;
+
+    env.delete(&set.to_string()).await?;
+    let at_once = DeleteParams::default().grace_period(0);
+    pods.delete_collection(&at_once, &ListParams::default().labels("app=files"))
+        .await?;
+    let is_free = |node: &Node| !is_avoided(node);
+    env.wait_for(&env.all(), &node.name_any(), "to lose its taint", is_free)
+        .await?;
     Ok(())
 }
 
