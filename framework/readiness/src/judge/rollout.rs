@@ -51,7 +51,14 @@ pub(super) fn has_a_step_left(replicas: &ReplicaStatus) -> bool {
                     .any(|member| member.old && is_spent(member))
                 || (max_surge == 0 && counts.available_of_any_revision > must_keep)
         }
-        Controller::StatefulSet(_) | Controller::ReplicaSet => false,
+        // Under OrderedReady it updates nothing until every pod is ready.
+        Controller::StatefulSet(ref set) => {
+            let mut live = classified.live();
+            !set.ordered
+                && counts.available_of_any_revision > must_keep
+                && live.any(|member| member.old && member.class == Class::Available)
+        }
+        Controller::ReplicaSet => false,
     }
 }
 
@@ -92,6 +99,7 @@ pub(super) fn deadlock_ahead(replicas: &ReplicaStatus) -> Option<String> {
     let unplaced = unplaced(replicas);
     let plain = || set_to(replicas, to_free_a_node(replicas));
     let advice = match &replicas.spec.controller {
+        Controller::StatefulSet(set) if !set.ordered && max_unavailable > unplaced => None,
         Controller::StatefulSet(_) => {
             return Some(format!(
                 "The next rollout will deadlock: a StatefulSet's update stops at a pod that has no node. \

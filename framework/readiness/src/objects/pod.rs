@@ -266,7 +266,15 @@ impl Status {
             .as_deref()
             .filter(|node| !node.is_empty())
         {
-            return (Stage::Nominated, None, format!("nominated for node {node}"));
+            // A pod is also nominated while its volumes are made, or while its new node opens.
+            let is_preempting = refusal.is_some_and(|refusal| {
+                &*refusal.reason == "Unschedulable" && !has_found_no_victims(&refusal.message)
+            });
+            if is_preempting {
+                return (Stage::Nominated, None, format!("nominated for node {node}"));
+            }
+            let cause = format!("nominated for node {node}, and not bound yet");
+            return (Stage::Undecided, None, cause);
         }
         match refusal {
             Some(refusal) if &*refusal.reason == "Unschedulable" => {
@@ -296,6 +304,11 @@ impl Status {
             }
         }
     }
+}
+
+/// Whether the scheduler's message says that preemption was of no use.
+fn has_found_no_victims(message: &str) -> bool {
+    message.contains("preemption: 0/") || message.contains("preemptionPolicy=Never")
 }
 
 impl Container {

@@ -177,7 +177,7 @@ impl Wire {
                     .number_misscheduled
                     .filter(|_| {
                         status.updated_number_scheduled >= status.current_number_scheduled
-                            || spec.update_strategy.of_set(desired) == Strategy::OnDelete
+                            || spec.update_strategy.of_daemon_set(desired) == Strategy::OnDelete
                     })
                     .unwrap_or(0),
                 scheduled: status.current_number_scheduled.unwrap_or(0),
@@ -187,9 +187,8 @@ impl Wire {
         };
         let strategy = match controller {
             Controller::Deployment(_) => spec.strategy.of_deployment(desired),
-            Controller::StatefulSet(_) | Controller::DaemonSet(_) => {
-                spec.update_strategy.of_set(desired)
-            }
+            Controller::StatefulSet(_) => spec.update_strategy.of_stateful_set(desired),
+            Controller::DaemonSet(_) => spec.update_strategy.of_daemon_set(desired),
             Controller::ReplicaSet => Strategy::OnDelete,
         };
         Replicated {

@@ -51,8 +51,16 @@ impl Wire {
         )
     }
 
-    /// A StatefulSet's defaults are those of a DaemonSet: one pod at a time, and no surge.
-    pub(super) fn of_set(&self, desired: u32) -> Strategy {
+    /// The API server drops `maxUnavailable` where the controller would ignore it.
+    pub(super) fn of_stateful_set(&self, desired: u32) -> Strategy {
+        if self.r#type.as_deref() == Some("OnDelete") {
+            return Strategy::OnDelete;
+        }
+        let (unavailable, _) = self.amounts(Amount::Pods(1), Amount::Pods(0));
+        rolling(unavailable.of(desired, u64::div_euclid), 0)
+    }
+
+    pub(super) fn of_daemon_set(&self, desired: u32) -> Strategy {
         if self.r#type.as_deref() == Some("OnDelete") {
             return Strategy::OnDelete;
         }

@@ -1,6 +1,6 @@
 //! What a verdict says: the pods, the cause, the remedy, and trouble ahead.
 
-use seaworthy_readiness::{Policy, Workload};
+use seaworthy_readiness::{Policy, Reason, State, Workload};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -221,5 +221,52 @@ fn the_remedy_allows_for_old_pods_that_the_controller_cannot_get_past() {
     ] {
         let verdict = Case::recorded(name).verdict();
         assert!(verdict.message().contains(remedy), "{}", verdict.message());
+    }
+}
+
+#[test]
+fn a_parallel_stateful_set_with_a_margin_gets_no_deadlock_warning() {
+    for (name, max_unavailable, deadlocks) in [
+        ("sts-parallel-2of5", json!(3), true),
+        ("sts-parallel-2of5", json!(4), false),
+        ("sts-parallel-2of5", json!("79%"), true),
+        ("sts-parallel-2of5", json!("80%"), false),
+        ("sts-ordered-3of5", json!(4), true),
+    ] {
+        let mut case = Case::recorded(name);
+        case.workload["spec"]["updateStrategy"] =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": max_unavailable}});
+        let verdict = case.is(State::Degraded, Reason::Unschedulable);
+        let warns = format!("{verdict:?}").contains("deadlock");
+        assert_eq!(warns, deadlocks, "{name} with {max_unavailable}");
+    }
+}
+
+#[test]
+fn a_parallel_stateful_set_rolls_while_it_has_a_margin() {
+    let mut case = Case::recorded("sts-parallel-3of5-roll");
+    assert_eq!(case.verdict().reason(), Reason::RolloutBlocked);
+    case.workload["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxUnavailable": 3}});
+    assert_eq!(case.verdict().reason(), Reason::RollingOut);
+}
+
+#[test]
+fn a_nomination_without_victims_is_no_preemption() {
+    let no_victims =
+        "0/1 nodes are available: 1 Insufficient cpu. preemption: 0/1 nodes are available";
+    let refused = |reason, message| json!([{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]);
+    for conditions in [
+        json!([]),
+        refused("Unschedulable", no_victims),
+        refused(
+            "SchedulerError",
+            "binding volumes: context deadline exceeded",
+        ),
+    ] {
+        let mut case = Case::recorded("deploy-preempting-nominated");
+        case.pending_pod()["status"]["conditions"] = conditions;
+        let verdict = case.verdict();
+        assert_eq!(verdict.reason(), Reason::AwaitingScheduler);
+        assert!(verdict.message().contains("volumes are being provisioned"));
     }
 }
