@@ -14,7 +14,7 @@ use seaworthy_planner::model::{CsiNode, Resources};
 use super::Provisioner;
 use crate::api::{NodeClaim, NodePool, NodeReport, NodeReports, TEMPLATE_DIGEST, time_left};
 use crate::cloud::Cloud;
-use crate::state::{Cached, NodeView};
+use crate::state::{Cached, NodeView, claims_of_pool};
 
 /// For how long after it is initialized a node's report counts as that of a new node.
 const JUST_JOINED: Duration = Duration::from_secs(60);
@@ -39,10 +39,10 @@ impl<C: Cloud> Provisioner<C> {
                 ..NodeReports::default()
             },
         };
-        let mut claims = cluster.list::<NodeClaim>()?;
+        let mut claims = claims_of_pool(cluster, &name)?;
         claims.retain(|claim| {
             let digest = claim.annotations().get(TEMPLATE_DIGEST);
-            claim.pool() == Some(&name) && digest.is_none_or(|digest| *digest == template)
+            digest.is_none_or(|digest| *digest == template)
         });
         claims.sort_by_key(|claim| claim.since("Initialized"));
         for claim in &claims {
@@ -50,6 +50,7 @@ impl<C: Cloud> Provisioner<C> {
                 && claim.inherited_drift().is_none()
                 && is_of_interest(claim, instance_type, &reports)
                 && let Some(report) = report(claim, cluster)?
+                && !reports.has(instance_type, &report)
                 && let Ok(None) = self.cloud.drift(cluster, class, claim.launch_uid()).await
             {
                 let real = report.allocatable.resources();

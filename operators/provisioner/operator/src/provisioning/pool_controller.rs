@@ -7,13 +7,15 @@ use seaworthy::jiff::Timestamp;
 use seaworthy::kube::Resource;
 use seaworthy::prelude::*;
 use seaworthy::{Access, Cluster};
-use seaworthy_planner::label;
 use seaworthy_planner::model::{CsiNode, Pod, Pool, Resources};
 
 use super::{Provisioner, pool_validation};
 use crate::api::{NodeClaim, NodePool, NodePoolStatus, record_condition, time_until};
 use crate::cloud::Cloud;
-use crate::state::{Cached, NodeView, PoolSpec, StateNode, StatePools, join_nodes};
+use crate::state::{
+    Cached, ClaimLabels, NodeView, PoolSpec, StateNode, StatePools, claims_of_pool, join_nodes,
+    nodes_of_pool,
+};
 
 pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
     let controller = Controller::new(PoolReconciler(provisioner.clone(), Default::default()))
@@ -27,6 +29,7 @@ pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Control
         )
         .triggered_by(&provisioner.verdicts.pool_trigger)
         .watches::<NodeClaim>()
+        .watches::<ClaimLabels>()
         .watches::<NodeView>()
         .watches::<PoolSpec>()
         .watches::<Cached<CsiNode>>()
@@ -108,10 +111,9 @@ fn satisfiable(pool: &Pool) -> Result {
 }
 
 fn has_registered(cluster: &Cluster, pool: &str) -> Result<bool> {
-    Ok(cluster
-        .list::<NodeClaim>()?
-        .iter()
-        .any(|claim| claim.pool() == Some(pool) && claim.since("Registered").is_some()))
+    let claims = claims_of_pool(cluster, pool)?;
+    let mut claims = claims.iter();
+    Ok(claims.any(|claim| claim.since("Registered").is_some()))
 }
 
 fn usage(
@@ -120,10 +122,8 @@ fn usage(
     class_generation: Option<i64>,
 ) -> Result<NodePoolStatus> {
     let name = pool.name_any();
-    let mut claims = cluster.list::<NodeClaim>()?;
-    claims.retain(|claim| claim.pool() == Some(&name));
-    let mut views = cluster.list::<NodeView>()?;
-    views.retain(|view| view.node.labels.get(label::NODE_POOL) == Some(&name));
+    let claims = claims_of_pool(cluster, &name)?;
+    let views = nodes_of_pool(cluster, &name)?;
     let nodes = join_nodes(&claims, &views, &StatePools::new(), Timestamp::now());
     let mut resources = Resources::default();
     for name in ["cpu", "memory", "pods"] {

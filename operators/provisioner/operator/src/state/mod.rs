@@ -18,6 +18,7 @@ mod nodes;
 mod overlays;
 mod pdb;
 mod pool_backoff;
+mod pool_members;
 mod quota;
 mod service;
 mod successors;
@@ -44,6 +45,7 @@ pub(crate) use nodes::{
 pub(crate) use overlays::{OverlayVerdict, Overlays, add_capacity};
 pub(crate) use pdb::{Pdb, PdbLimits};
 pub(crate) use pool_backoff::{PoolRevisions, Revision, SOLD_OUT, WHOLE_POOL};
+pub(crate) use pool_members::{ClaimLabels, claims_of_pool, nodes_of_pool};
 pub(crate) use quota::QuotaView;
 pub(crate) use service::ServiceView;
 pub(crate) use successors::{OwnerKey, OwnerTemplate, OwnerTemplates};

@@ -29,6 +29,12 @@ impl NodeReports {
     /// The most reports that a type has.
     pub(crate) const PER_TYPE: usize = 3;
 
+    /// Whether this very report is on record.
+    pub(crate) fn has(&self, instance_type: &str, report: &NodeReport) -> bool {
+        let reports = self.types.get(instance_type);
+        reports.is_some_and(|reports| reports.contains(report))
+    }
+
     /// Takes in the report of a node that exists. `is_too_small` says that the node lacks room for
     /// what it was launched for. The nodes must come in the order in which they joined.
     pub(crate) fn add(&mut self, instance_type: &str, report: NodeReport, is_too_small: bool) {

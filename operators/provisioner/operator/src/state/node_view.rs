@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Fault;
+use super::pool_members::in_pool;
 use crate::api::{AVOID, DO_NOT_DISRUPT, DO_NOT_REPAIR, HELD};
 
-/// A Node. It is indexed by its provider ID.
+/// A Node. It is indexed by its provider ID and by its pool.
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(try_from = "Value")]
 pub(crate) struct NodeView {
@@ -141,7 +142,10 @@ impl View for NodeView {
     type Of = core::Node;
 
     fn index(&self) -> Vec<String> {
-        self.provider_id.iter().cloned().collect()
+        let pool = self.node.labels.get(label::NODE_POOL);
+        let mut values = Vec::from_iter(self.provider_id.clone());
+        values.extend(pool.map(|pool| in_pool(pool)));
+        values
     }
 
     fn same_as(&self, other: &Self) -> bool {
