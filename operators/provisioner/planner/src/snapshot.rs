@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, Pool, StorageClass, Volume,
+    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, Pool, StorageClass, Volume,
     VolumeAttachment, VolumeClaim,
 };
 
@@ -33,6 +33,8 @@ pub struct Snapshot<'a> {
     pub storage_classes: Vec<&'a StorageClass>,
     /// CSINodes, whose counts outrank a node's own `attach_slots`.
     pub csi_nodes: Vec<&'a CsiNode>,
+    /// CSIDrivers.
+    pub csi_drivers: Vec<&'a CsiDriver>,
     /// VolumeAttachments.
     pub volume_attachments: Vec<&'a VolumeAttachment>,
     /// The UIDs of the controllers whose pods are evicted only once their successors run.

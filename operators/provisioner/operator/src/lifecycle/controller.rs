@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use seaworthy::Access;
 use seaworthy::jiff::Timestamp;
-use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::prelude::*;
 use seaworthy::tokio::sync::Semaphore;
-use seaworthy_planner::model::{CsiNode, DaemonSet, Pod, VolumeAttachment};
+use seaworthy_planner::model::{CsiDriver, CsiNode, DaemonSet, Pod, VolumeAttachment};
 
 use super::drain::Drainer;
 use super::eviction::PASS_TIMEOUT;
@@ -54,7 +53,7 @@ pub(crate) fn controller<C: Cloud>(
     .uses(Access::watch::<Cached<Pod>>().patch().patch_status())
     .watches::<PoolSpec>()
     .watches::<Cached<VolumeAttachment>>()
-    .watches::<CSIDriver>()
+    .watches::<Cached<CsiDriver>>()
     .watches::<Cached<CsiNode>>()
     .watches::<Cached<DaemonSet>>();
     provisioner

@@ -2,10 +2,9 @@
 
 use parking_lot::Mutex;
 use seaworthy::jiff::Timestamp;
-use seaworthy::k8s_openapi::api::storage::v1::CSIDriver;
 use seaworthy::prelude::*;
 use seaworthy_planner::label;
-use seaworthy_planner::model::{CsiNode, DaemonSet};
+use seaworthy_planner::model::{CsiDriver, CsiNode, DaemonSet};
 use serde_json::json;
 
 use super::nomination::{NominationGuard, Nominator};
@@ -55,8 +54,8 @@ pub(super) fn unmet_condition(
     Ok(None)
 }
 
-/// A CSI driver that will have an attach limit on this node, and has not reported it. Until it has,
-/// kube-scheduler believes that there is none.
+/// A CSI driver that will run on this node, and has not reported yet. Until it has, kube-scheduler
+/// believes that there is no attach limit, or else turns the driver's pods away.
 fn missing_driver(
     claim: &NodeClaim,
     instance: &Instance,
@@ -67,12 +66,12 @@ fn missing_driver(
     let daemons = cx.list::<Cached<DaemonSet>>()?;
     let node = node_of_claim(claim, Some(view), &StatePools::new(), Timestamp::now());
     let node = node.as_ref().unwrap_or(&view.node);
-    for driver in cx.list::<CSIDriver>()? {
-        let name = driver.name_any();
+    for driver in cx.list::<Cached<CsiDriver>>()? {
+        let name = driver.name.clone();
         let is_listed = reported
             .as_ref()
             .is_some_and(|csi| csi.drivers.contains_key(&name));
-        if is_listed || driver.spec.attach_required == Some(false) {
+        if is_listed || !(driver.attaches || driver.must_be_installed) {
             continue;
         }
         let mut plugins = models(&daemons);

@@ -133,7 +133,12 @@ fn mismatch(pod: &Pod, node: &Node) -> Option<(&'static str, String)> {
     if let Some(message) = lack(pod.requests(), node) {
         return Some(("NodeTooSmall", message));
     }
-    let message = || format!("the labels of Node {} do not suit the pod", node.name);
+    let message = || {
+        format!(
+            "the labels or features of Node {} do not suit the pod",
+            node.name
+        )
+    };
     (!pod.runs_on(node)).then(|| ("UnexpectedLabels", message()))
 }
 

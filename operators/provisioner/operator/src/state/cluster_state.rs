@@ -9,8 +9,8 @@ use seaworthy::jiff::Timestamp;
 use seaworthy::{Access, Cluster, Result};
 use seaworthy_planner::Snapshot;
 use seaworthy_planner::model::{
-    CsiNode, DaemonSet, LimitRange, Namespace, Node, NodeState, Pod, Pool, StorageClass, Volume,
-    VolumeAttachment, VolumeClaim,
+    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, NodeState, Pod, Pool, StorageClass,
+    Volume, VolumeAttachment, VolumeClaim,
 };
 
 use super::capacity_blocks::close_ending_reservations;
@@ -57,6 +57,7 @@ pub(crate) struct Objects {
     pub volumes: CachedList<Volume>,
     pub storage_classes: CachedList<StorageClass>,
     pub csi_nodes: CachedList<CsiNode>,
+    pub csi_drivers: CachedList<CsiDriver>,
     pub attachments: CachedList<VolumeAttachment>,
     pub pdbs: Vec<Arc<Pdb>>,
     pub quotas: Vec<Arc<QuotaView>>,
@@ -107,6 +108,7 @@ impl Objects {
             Access::watch::<Cached<Volume>>(),
             Access::watch::<Cached<StorageClass>>(),
             Access::watch::<Cached<CsiNode>>(),
+            Access::watch::<Cached<CsiDriver>>(),
             Access::watch::<Cached<VolumeAttachment>>(),
         ])
     }
@@ -118,6 +120,7 @@ impl Objects {
             corrected_catalogs: Arc::default(),
             node_views: cluster.list()?,
             csi_nodes: cluster.list()?,
+            csi_drivers: cluster.list()?,
             claims: cluster.list()?,
             pods: cluster.list()?,
             templates: OwnerTemplates::default(),
@@ -219,6 +222,7 @@ impl ClusterState {
         snapshot.volumes = models(&objects.volumes);
         snapshot.storage_classes = models(&objects.storage_classes);
         snapshot.csi_nodes = models(&objects.csi_nodes);
+        snapshot.csi_drivers = models(&objects.csi_drivers);
         snapshot.volume_attachments = models(&objects.attachments);
         snapshot.surging_owners = self.surging_owners.iter().map(String::as_str).collect();
         snapshot

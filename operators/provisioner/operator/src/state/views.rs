@@ -51,6 +51,7 @@ impl_view!(
     model::VolumeClaim: core::PersistentVolumeClaim,
     model::Volume: core::PersistentVolume,
     model::StorageClass: storage::StorageClass,
+    model::CsiDriver: storage::CSIDriver,
     model::CsiNode: storage::CSINode,
     model::VolumeAttachment: storage::VolumeAttachment
 );

@@ -27,7 +27,7 @@ pub use pod::{Phase, Pod};
 pub use pool::Pool;
 pub use resources::Resources;
 pub use selector::{LabelSelector, Operator, Requirement};
-pub use storage::{CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim};
+pub use storage::{CsiDriver, CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim};
 pub use successor::TemplateSize;
 pub use taint::{Effect, Taint};
 pub use template::{DaemonSet, LimitRange, PodTemplate};

@@ -54,6 +54,8 @@ pub struct Node {
     /// The pods that an earlier plan put here, as `namespace/name`. They keep their places while
     /// they fit.
     pub planned: Vec<String>,
+    /// Its `status.declaredFeatures`, once it has joined.
+    pub(crate) declared_features: Option<Vec<String>>,
 }
 
 impl Node {
@@ -94,8 +96,9 @@ struct NodeSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
+    declared_features: Vec<String>,
     capacity: Resources,
     allocatable: Resources,
     conditions: Vec<Condition>,
@@ -127,6 +130,7 @@ impl From<WireNode> for Node {
             taints: spec.taints,
             capacity: status.capacity,
             allocatable: status.allocatable,
+            declared_features: Some(status.declared_features),
             ..Self::default()
         }
     }

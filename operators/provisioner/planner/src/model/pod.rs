@@ -222,11 +222,12 @@ impl Pod {
         self.claims.push(ClaimRef::Generated { name, class });
     }
 
-    /// Whether its selectors and tolerations allow `node`, and the node has the kinds of resource
-    /// that it requests.
+    /// Whether its selectors and tolerations allow `node`, and the node has the features and the
+    /// kinds of resource that it needs.
     pub fn runs_on(&self, node: &super::Node) -> bool {
         self.rules.selects(&node.name, &node.labels)
             && self.rules.untolerated(&node.taints, false).is_none()
+            && self.rules.finds_its_features(node)
             && self.finds_its_resources(&node.allocatable)
     }
 
@@ -287,6 +288,8 @@ struct PodStatus {
     start_time: Option<String>,
     nominated_node_name: Option<String>,
     conditions: Vec<Condition>,
+    allocated_resources: Resources,
+    resources: Option<ResourceRequirements>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
 }
@@ -328,6 +331,11 @@ impl From<WirePod> for Pod {
             }
             requests.raise_to(&actual.resources.requests);
             requests.raise_to(&actual.allocated_resources);
+        }
+        if let Some(actual) = &status.resources {
+            let mut held = actual.requests.clone();
+            held.raise_to(&status.allocated_resources);
+            spec.hold_during_resize(&held, infeasible);
         }
         let mut init_containers = status.init_container_statuses.iter();
         let init_has_run = init_containers.any(|container| !container.container_id.is_empty());

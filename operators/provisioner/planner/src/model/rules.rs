@@ -3,7 +3,9 @@
 use serde::Deserialize;
 
 use super::selector::NodeSelector;
-use super::{Effect, LabelSelector, Labels, NodeTerm, Operator, Requirement, Taint, Toleration};
+use super::{
+    Effect, LabelSelector, Labels, Node, NodeTerm, Operator, Requirement, Taint, Toleration,
+};
 
 /// A pod's scheduling constraints, with every default and label reference resolved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,6 +19,10 @@ pub(crate) struct Rules {
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
     pub ports: Vec<HostPort>,
+    /// What a node must list in `status.declaredFeatures`.
+    pub node_features: Vec<&'static str>,
+    /// Its `schedulingGroup.podGroupName`.
+    pub pod_group: Option<String>,
     /// A field that the pod uses and that the planner has no model of.
     pub unmodelled: Option<&'static str>,
 }
@@ -30,6 +36,14 @@ impl Rules {
                 .node_terms
                 .as_ref()
                 .is_none_or(|terms| terms.iter().any(|term| term.matches(name, labels)))
+    }
+
+    /// A node that has not joined yet is expected to declare all that is needed.
+    pub(crate) fn finds_its_features(&self, node: &Node) -> bool {
+        node.declared_features.as_ref().is_none_or(|declared| {
+            let mut needed = self.node_features.iter();
+            needed.all(|feature| declared.iter().any(|known| known == feature))
+        })
     }
 
     /// The first taint that keeps the pod off. `PreferNoSchedule` counts only if `soft` is set.

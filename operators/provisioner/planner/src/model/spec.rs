@@ -24,6 +24,8 @@ pub(super) struct PodSpec {
     priority: i32,
     termination_grace_period_seconds: Option<i64>,
     host_network: bool,
+    host_users: Option<bool>,
+    scheduling_group: SchedulingGroup,
     pub volumes: Vec<WireVolume>,
     scheduling_gates: Vec<IgnoredAny>,
     resource_claims: Vec<IgnoredAny>,
@@ -35,7 +37,27 @@ pub(super) struct Container {
     pub name: String,
     pub resources: ResourceRequirements,
     restart_policy: String,
+    restart_policy_rules: Vec<RestartRule>,
     ports: Vec<Port>,
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct RestartRule {
+    action: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
@@ -109,6 +131,22 @@ impl PodSpec {
         }
     }
 
+    /// Raises its pod-level requests to what the node `held` for it. If the new size `is_refused`,
+    /// only that counts.
+    pub(super) fn hold_during_resize(&mut self, held: &Resources, is_refused: bool) {
+        let requests = &mut self.resources.requests;
+        if requests.iter().next().is_none() {
+            return;
+        }
+        for name in ["cpu", "memory"] {
+            if let Some(amount) = held.get(name)
+                && (is_refused || requests.get(name) < Some(amount))
+            {
+                requests.set(name, amount);
+            }
+        }
+    }
+
     pub(super) fn into_pod(mut self, metadata: Metadata) -> Pod {
         let mut reservations = self.tolerations.iter().filter_map(Toleration::reservation);
         // Each one was added by a write of its own.
@@ -123,6 +161,7 @@ impl PodSpec {
         let requests = self.requests();
         let ports = self.ports();
         let unmodelled = self.unmodelled();
+        let node_features = self.node_features();
         let claims = self
             .volumes
             .into_iter()
@@ -158,6 +197,8 @@ impl PodSpec {
                 .map(|spread| spread.resolve(&namespace, labels))
                 .collect(),
             ports,
+            node_features,
+            pod_group: self.scheduling_group.pod_group_name,
             unmodelled,
         };
         let grace_seconds = self.termination_grace_period_seconds.unwrap_or(30);
@@ -261,6 +302,24 @@ impl PodSpec {
             });
         }
         ports
+    }
+
+    /// What kube-scheduler looks for in a node's `status.declaredFeatures`.
+    fn node_features(&self) -> Vec<&'static str> {
+        let containers = || self.containers.iter().chain(&self.init_containers);
+        let mut features = Vec::new();
+        let mut rules = containers().flat_map(|container| &container.restart_policy_rules);
+        if rules.any(|rule| rule.action == "RestartAllContainers") {
+            features.push("RestartAllContainersOnContainerExits");
+        }
+        if self.host_network && self.host_users == Some(false) {
+            features.push("UserNamespacesHostNetworkSupport");
+        }
+        let mut mounts = containers().flat_map(|container| &container.volume_mounts);
+        if mounts.any(|mount| !mount.bind_mount_options.is_empty()) {
+            features.push("VolumeBindMountOptions");
+        }
+        features
     }
 
     fn unmodelled(&self) -> Option<&'static str> {

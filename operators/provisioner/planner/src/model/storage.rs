@@ -65,6 +65,19 @@ pub struct CsiNode {
     pub drivers: BTreeMap<String, Option<i64>>,
 }
 
+/// A CSIDriver.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Wire<CsiDriverSpec>")]
+#[non_exhaustive]
+pub struct CsiDriver {
+    /// Its name.
+    pub name: String,
+    /// Whether its volumes are attached to nodes.
+    pub attaches: bool,
+    /// Whether kube-scheduler keeps its volumes' pods off the nodes whose CSINode lacks it.
+    pub must_be_installed: bool,
+}
+
 /// A VolumeAttachment. It takes a slot until it is gone, whatever its state.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(from = "Wire<AttachmentSpec>")]
@@ -228,6 +241,23 @@ impl From<WireClass> for StorageClass {
             waits_for_pod: wire.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             default_since: is_default.then(|| metadata.creation_timestamp.unwrap_or_default()),
             nodes: wire.allowed_topologies.into_iter().map(term).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CsiDriverSpec {
+    attach_required: Option<bool>,
+    prevent_pod_scheduling_if_missing: Option<bool>,
+}
+
+impl From<Wire<CsiDriverSpec>> for CsiDriver {
+    fn from(Wire { metadata, spec }: Wire<CsiDriverSpec>) -> Self {
+        Self {
+            name: metadata.name,
+            attaches: spec.attach_required != Some(false),
+            must_be_installed: spec.prevent_pod_scheduling_if_missing == Some(true),
         }
     }
 }

@@ -113,6 +113,16 @@ pub enum Reason {
     },
     /// The pod has scheduling gates.
     Gated,
+    /// Only some of the waiting pods of its PodGroup could get a node.
+    #[non_exhaustive]
+    Gang {
+        /// The PodGroup's name.
+        name: String,
+        /// How many could.
+        fitting: usize,
+        /// How many wait.
+        waiting: usize,
+    },
     /// The pod uses this feature, of which the planner has no model.
     Unsupported(&'static str),
 }
@@ -191,6 +201,7 @@ impl Reason {
             Self::NoPools => "NoPools",
             Self::Volume { .. } => "VolumeUnusable",
             Self::Gated => "SchedulingGated",
+            Self::Gang { .. } => "GangIncomplete",
             Self::Unsupported(_) => "Unsupported",
         }
     }

@@ -79,6 +79,7 @@ impl Reason {
             } => format!("make room on the node that has {claim}, or use a ReadWriteMany volume"),
             Self::Volume { claim, .. } => format!("see PersistentVolumeClaim {claim}"),
             Self::Gated => "remove spec.schedulingGates".into(),
+            Self::Gang { .. } => "make room for the whole group".into(),
             Self::Unsupported(_) => "add a node for this pod by other means".into(),
         }
     }
@@ -180,6 +181,14 @@ impl fmt::Display for Reason {
             Self::NoPools => write!(f, "no node has room, and there is no NodePool"),
             Self::Volume { claim, problem } => write!(f, "PersistentVolumeClaim {claim} {problem}"),
             Self::Gated => write!(f, "the pod has scheduling gates"),
+            Self::Gang {
+                name,
+                fitting,
+                waiting,
+            } => write!(
+                f,
+                "only {fitting} of the {waiting} waiting pods of PodGroup {name} can get a node, and they start together"
+            ),
             Self::Unsupported(feature) => {
                 write!(f, "the pod uses {feature}, which is not supported")
             }

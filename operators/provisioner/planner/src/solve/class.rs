@@ -316,6 +316,7 @@ pub(super) fn open_to(classes: &[(&Pod, &VolumeTopology)], nodes: &[&Node]) -> V
             node.state.is_open()
                 && rules.selects(&node.name, &node.labels)
                 && rules.untolerated(&node.taints, false).is_none()
+                && rules.finds_its_features(node)
                 && volume_topology.node.is_none_or(|name| name == node.name)
                 && volume_topology
                     .terms
@@ -326,6 +327,7 @@ pub(super) fn open_to(classes: &[(&Pod, &VolumeTopology)], nodes: &[&Node]) -> V
             &rules.node_selector,
             &rules.node_terms,
             &rules.tolerations,
+            &rules.node_features,
             volume_topology,
         );
         let allowed = (0..nodes.len()).filter(|&node| allows(nodes[node]));

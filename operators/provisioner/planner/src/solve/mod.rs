@@ -9,7 +9,7 @@
 //! `quotas`. The result becomes new nodes (`alternatives`) and reasons for the pods that have none
 //! (`explain`). Consolidation runs the same attempts with some nodes emptied (`simulation`).
 //! `sharers` keeps the pods of one `ReadWriteOnce` claim on one node, and `surging` counts a pod
-//! that outlasts its successor's start.
+//! that outlasts its successor's start. `gangs` plans again without a PodGroup that fits only in part.
 
 mod affinity_domains;
 mod alternatives;
@@ -22,6 +22,7 @@ mod daemon_room;
 mod demand;
 mod explain;
 mod filter;
+mod gangs;
 mod input;
 mod needed_domains;
 mod parts;
@@ -50,6 +51,10 @@ use storage::Storage;
 /// Finds a node for each pending pod of `snapshot`, at the least price that it can, or says why
 /// there is none.
 pub fn plan<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
+    gangs::plan_whole(snapshot, plan_each_pod)
+}
+
+fn plan_each_pod<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
     let input = Input::new(snapshot, &[]);
     let mut placed = vec![Vec::new(); input.nodes.len()];
     for &(pod, node) in &input.preemptors {

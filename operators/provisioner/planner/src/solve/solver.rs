@@ -10,6 +10,7 @@ use super::demand::Demand;
 use super::input::Input;
 use super::storage::{Attachments, Mounts, VolumeId};
 use super::surging::count_surging_pods;
+use crate::model::{Node, NodeState};
 use crate::options::{
     Amounts, Dimension, LabelReferences, LaunchOptions, OptionSet, RemainingLimits, add,
 };
@@ -222,15 +223,20 @@ fn empty_nodes<'a>(
         .iter()
         .map(|csi_node| (&csi_node.name, &csi_node.drivers))
         .collect();
+    let must_be_installed = |name: &str| {
+        let mut drivers = snapshot.csi_drivers.iter();
+        drivers.any(|driver| driver.name == name && driver.must_be_installed)
+    };
     let mut lingering = FxHashMap::<_, Vec<_>>::default();
     for attachment in &snapshot.volume_attachments {
         let on_node = lingering.entry(&attachment.node).or_default();
         on_node.push((&*attachment.driver, VolumeId::Volume(&attachment.volume)));
     }
-    let node_state = |(node, attached): (&&crate::model::Node, Vec<_>)| {
+    let node_state = |(node, attached): (&&Node, Vec<_>)| {
         let drivers = reported.get(&node.name);
         let slots = |driver: &str| match drivers.and_then(|drivers| drivers.get(driver)) {
             Some(count) => *count,
+            None if node.state != NodeState::InFlight && must_be_installed(driver) => Some(0),
             None => node.attach_slots.get(driver).copied(),
         };
         let mut free = demand.dimensions.room(&node.allocatable, slots);

@@ -4,6 +4,7 @@ mod catalog;
 mod consolidation;
 mod constraints;
 mod limits;
+mod newer_fields;
 mod optimum;
 mod prices;
 mod reservations;
@@ -36,6 +37,7 @@ struct Fixture {
     volumes: Vec<Volume>,
     classes: Vec<StorageClass>,
     csi_nodes: Vec<CsiNode>,
+    csi_drivers: Vec<CsiDriver>,
     attachments: Vec<VolumeAttachment>,
 }
 
@@ -87,6 +89,7 @@ impl Fixture {
         snapshot.volumes.extend(&self.volumes);
         snapshot.storage_classes.extend(&self.classes);
         snapshot.csi_nodes.extend(&self.csi_nodes);
+        snapshot.csi_drivers.extend(&self.csi_drivers);
         snapshot.volume_attachments.extend(&self.attachments);
         snapshot
     }

@@ -269,3 +269,21 @@ fn a_full_node_is_vacated_with_the_pods_that_wait_for_its_claim() {
         assert!(node.pods.iter().any(|pod| pod.name == "first-0"));
     }
 }
+
+#[test]
+fn a_driver_can_keep_pods_off_the_nodes_that_lack_it() {
+    let mut fixture = storage();
+    fixture.node("bare", "c", "4");
+    fixture.pods("db", 1, "1", mounting("old"));
+    fixture.check(&["bare: db"]);
+
+    let spec = json!({"preventPodSchedulingIfMissing": true});
+    let driver = from(json!({"metadata": {"name": EBS}, "spec": spec}));
+    fixture.csi_drivers.push(driver);
+    fixture.check(&["m5.large c: db"]);
+
+    let spec = json!({"drivers": [{"name": EBS}]});
+    let csi_node = from(json!({"metadata": {"name": "bare"}, "spec": spec}));
+    fixture.csi_nodes.push(csi_node);
+    fixture.check(&["bare: db"]);
+}

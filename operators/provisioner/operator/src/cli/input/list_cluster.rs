@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::cli::Error;
 
-const COLLECTIONS: [&str; 23] = [
+const COLLECTIONS: [&str; 24] = [
     "/apis/karpenter.sh/v1/nodepools",
     "/apis/karpenter.sh/v1/nodeclaims",
     "/apis/karpenter.sh/v1alpha1/nodeoverlays",
@@ -25,6 +25,7 @@ const COLLECTIONS: [&str; 23] = [
     "/api/v1/persistentvolumes",
     "/apis/storage.k8s.io/v1/storageclasses",
     "/apis/storage.k8s.io/v1/csinodes",
+    "/apis/storage.k8s.io/v1/csidrivers",
     "/apis/storage.k8s.io/v1/volumeattachments",
     "/apis/policy/v1/poddisruptionbudgets",
     "/apis/apps/v1/daemonsets",

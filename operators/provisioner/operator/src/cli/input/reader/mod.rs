@@ -198,6 +198,7 @@ impl<'a> Reader<'a> {
                 keep!(storage::StorageClass => objects.storage_classes)
             }
             ("storage.k8s.io", "CSINode") => keep!(storage::CSINode => objects.csi_nodes),
+            ("storage.k8s.io", "CSIDriver") => keep!(storage::CSIDriver => objects.csi_drivers),
             ("storage.k8s.io", "VolumeAttachment") => {
                 keep!(storage::VolumeAttachment => objects.attachments)
             }
