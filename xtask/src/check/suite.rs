@@ -35,6 +35,7 @@ const LONGEST: &[&str] = &[
     "repair_obeys_budgets",
     "the_other_replica_takes_over",
     "rotation_and_healing",
+    "goes_through_day_two",
 ];
 /// Likewise, of those with hundreds of pods. They load the machine only some time after their
 /// start, and several together would miss their deadlines.

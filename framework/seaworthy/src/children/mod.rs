@@ -140,8 +140,8 @@ pub(crate) struct ChildMemory {
     spared: HashSet<ChildId>,
     /// What the last pass read as absent, and the API server agreed.
     pub(crate) absent: HashSet<ChildId>,
-    /// The UID of each StatefulSet that has no claim left to grow.
-    grown: HashMap<ObjectKey, Arc<str>>,
+    /// The UID and replicas of each StatefulSet that has no claim left to grow.
+    grown: HashMap<ObjectKey, (Arc<str>, Option<i32>)>,
     has_orphan_lease: bool,
     /// Since when each disruption budget has been due to be relaxed.
     short_budgets: HashMap<ObjectKey, Instant>,

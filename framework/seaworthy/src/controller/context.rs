@@ -122,6 +122,13 @@ impl Context {
         self.children.record_success(&run).await
     }
 
+    /// Whether [`Context::run_once`] has started a Job of this name for `key`. A restore keeps the answer.
+    ///
+    /// Put what only the start must wait for behind it, so that a finished backup does not wait for its database.
+    pub fn has_started(&self, key: &str, job: &Job) -> bool {
+        self.children.has_started(key, job)
+    }
+
     /// Replaces the outdated pods of a StatefulSet whose update strategy is `OnDelete`, and returns whether
     /// none is left. Each pass takes one step, says so in the status, and goes on.
     ///

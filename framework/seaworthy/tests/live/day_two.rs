@@ -333,3 +333,23 @@ fn without_a_margin_a_restart_says_why_it_waits_unless_downtime_is_allowed() {
         Ok(())
     });
 }
+
+#[test]
+fn no_pod_restarts_while_a_scale_down_is_stopping_another() {
+    run("scale-and-restart", async |rig| {
+        let steps = |image, replicas| restarting(image, replicas, RestartOptions::default());
+        rig.start_with(may_delete_pods).await?;
+        rig.put("a", steps("web:1", 4)).await?;
+        rig.ready_pods(4).await;
+        let finalizers = |list: &[&str]| json!({"metadata": {"finalizers": list}});
+        rig.patch::<Pod>("web-3", finalizers(&["test.seaworthy.dev/slow"]))
+            .await?;
+        rig.put("a", steps("web:2", 3)).await?;
+        rig.expect("a", "Ready", false, "Restarting").await;
+        tokio::time::sleep(QUIET).await;
+        assert_eq!(deleted_pods(rig).await, [""; 0]);
+        rig.patch::<Pod>("web-3", finalizers(&[])).await?;
+        wait_for_image(rig, "web:2", 3).await;
+        Ok(())
+    });
+}

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::Patch;
 use seaworthy_quantity::Quantity;
@@ -53,7 +54,7 @@ impl Children {
     }
 
     /// Stops the pass until the claims of `live` have the sizes that `next` asks for.
-    pub(super) async fn grow_claims(&self, name: &str, next: &Value, live: &Value) -> Result {
+    pub(crate) async fn grow_claims(&self, name: &str, next: &Value, live: &Value) -> Result {
         let claims = Claim::all(&self.pass, next, live).await?;
         if let Some(claim) = claims.iter().find(|claim| claim.would_shrink()) {
             let message = format!(
@@ -96,14 +97,20 @@ impl Children {
         Ok(())
     }
 
-    /// Grows the claims that had no volume when the others grew, since only a bound claim can.
+    /// Grows the claims that were left out when the others grew: one that had no volume, since only
+    /// a bound claim can grow, and one that a scale-up has brought back.
     pub(crate) async fn grow_late_claims(&self, kind: &Kind, set: &Entry) -> Result {
-        if self.memory.lock().grown.get(&set.key) == Some(&set.uid) {
+        let spec = &set.view::<StatefulSet>(kind)?.spec;
+        let state = (
+            set.uid.clone(),
+            spec.as_ref().and_then(|spec| spec.replicas),
+        );
+        if self.memory.lock().grown.get(&set.key) == Some(&state) {
             return Ok(());
         }
         let live = set.stored().unwrap_or_default();
         let mut claims = Claim::all(&self.pass, &live, &live).await?;
-        claims.retain(Claim::is_marked);
+        claims.retain(Claim::is_too_small);
         for claim in &claims {
             let Some(patch) = claim.change() else {
                 continue;
@@ -119,7 +126,7 @@ impl Children {
         }
         if claims.iter().all(Claim::is_bound) {
             let mut memory = self.memory.lock();
-            memory.grown.insert(set.key.clone(), set.uid.clone());
+            memory.grown.insert(set.key.clone(), state);
         } else {
             self.pass.requeue_after(UNBOUND_POLL);
         }
@@ -180,6 +187,10 @@ impl Claim {
         } else {
             Some(Patch::Merge(json!({"metadata": metadata(Some("true"))})))
         }
+    }
+
+    fn is_too_small(&self) -> bool {
+        quantity(&self.stored, SIZE).is_some_and(|size| size < self.wanted)
     }
 
     fn would_shrink(&self) -> bool {

@@ -5,6 +5,7 @@
 //! its UID. So no crash can start it twice, or record one that does not exist.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
@@ -78,8 +79,15 @@ impl Children {
         }))
     }
 
+    pub(crate) fn has_started(&self, key: &str, job: &Job) -> bool {
+        let (id, _) = self.name_run(key, job);
+        self.recorded_run(&id).is_some()
+    }
+
     pub(crate) async fn record_success(&self, run: &Run) -> Result {
         self.record_run(&run.id, SUCCEEDED).await?;
+        // Later passes have no gate on the Job, and the status is to be theirs.
+        self.pass.requeue_after(Duration::ZERO);
         self.set_time_to_live(&ObjectKey::of(&run.job), run.time_to_live)
             .await
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use kube::api::{Api, ListParams, Patch, PropagationPolicy};
 use seaworthy_gate::members::selector_of;
 use seaworthy_readiness::Policy;
@@ -77,8 +78,11 @@ impl Children {
         let key = ObjectKey::of(set);
         let name = Kind::of::<StatefulSet>().describe(&key);
         require_on_delete(&name, set)?;
-        if is_up_to_date(set) || self.pass.client().dry_run.is_some() {
+        if self.pass.client().dry_run.is_some() {
             return Ok(Restart::Done);
+        }
+        if is_up_to_date(set) {
+            return self.end_restart(set).await;
         }
         // To be woken by the pods.
         self.pass
@@ -94,7 +98,7 @@ impl Children {
         };
         let underway = |detail: &str| Restart::Underway(summary("Restarting", detail));
         let restart = match self.rollout(set).await?.next_step(order) {
-            Step::Done => return Ok(Restart::Done),
+            Step::Done => return self.end_restart(set).await,
             Step::Wait(detail) => underway(&detail),
             Step::Blocked(detail) => Restart::Held(summary("RestartBlocked", &detail)),
             Step::ReplaceUnavailable(members) => {
@@ -119,6 +123,21 @@ impl Children {
         Ok(restart)
     }
 
+    /// Its record would count against a later rollout of the same revision, after a rollback.
+    async fn end_restart(&self, set: &StatefulSet) -> Result<Restart> {
+        if set.annotations().contains_key(FIRST_RESTART) {
+            self.record_first_restart(set, None).await?;
+        }
+        Ok(Restart::Done)
+    }
+
+    async fn record_first_restart(&self, set: &StatefulSet, record: Option<String>) -> Result {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {FIRST_RESTART: record}}}));
+        let kind = Kind::of::<StatefulSet>();
+        self.pass.patch(&kind, &ObjectKey::of(set), &patch).await?;
+        Ok(())
+    }
+
     async fn restart(&self, set: &StatefulSet, order: &RestartOrder, member: &Member) -> Result {
         let kind = Kind::of::<StatefulSet>();
         let key = ObjectKey::of(set);
@@ -128,8 +147,7 @@ impl Children {
             return Err(changed(&kind, &key));
         }
         if let Some(record) = rollout.first_restart_record(member) {
-            let patch = json!({"metadata": {"annotations": {FIRST_RESTART: record}}});
-            self.pass.patch(&kind, &key, &Patch::Merge(patch)).await?;
+            self.record_first_restart(set, Some(record)).await?;
         }
         self.delete_member(&key, member, "it is outdated, and its turn has come")
             .await

@@ -31,6 +31,8 @@ pub(super) struct Rollout {
     /// The UID of the first available pod that was restarted for `revision`.
     first_restarted: Option<String>,
     members: Vec<Member>,
+    /// The pods that a scale-down is removing.
+    surplus: Vec<Member>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,13 +67,16 @@ impl Rollout {
         let replicas = spec.replicas.unwrap_or(1);
         let min_ready = SignedDuration::from_secs(spec.min_ready_seconds.unwrap_or(0).into());
 
+        let prefix = format!("{}-", set.name_any());
         let member = |pod: &Pod| {
             let name = pod.name_any();
-            let ordinal: i32 = name.rsplit_once('-')?.1.parse().ok()?;
+            let ordinal = name.strip_prefix(&prefix)?.parse().ok()?;
+            // A StatefulSet that has been replaced is yet to adopt its pods.
             let mut owners = pod.owner_references().iter();
-            let is_own = owners.any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
-            let is_wanted = (first..first.saturating_add(replicas)).contains(&ordinal);
-            (is_own && is_wanted).then(|| Member {
+            let controller = owners.find(|owner| owner.controller == Some(true));
+            let is_own =
+                controller.is_none_or(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
+            is_own.then(|| Member {
                 name,
                 uid: pod.uid().unwrap_or_default(),
                 ordinal,
@@ -79,7 +84,9 @@ impl Rollout {
                 state: State::of(pod, min_ready, now),
             })
         };
-        let members = pods.iter().filter_map(member).collect();
+        let is_wanted =
+            |member: &Member| (first..first.saturating_add(replicas)).contains(&member.ordinal);
+        let (members, surplus) = pods.iter().filter_map(member).partition(is_wanted);
         let record = set.annotations().get(FIRST_RESTART);
         let first_restarted = record
             .and_then(|record| record.split_once('/'))
@@ -91,6 +98,7 @@ impl Rollout {
             is_ordered: spec.pod_management_policy.as_deref() != Some("Parallel"),
             first_restarted,
             members,
+            surplus,
         }
     }
 
@@ -138,6 +146,13 @@ impl Rollout {
             let name = &member.name;
             return Some(Step::Wait(format!(
                 "the next pod waits until {name} is available"
+            )));
+        }
+        // Under OrderedReady, a scale-down may never begin while a pod has no node.
+        let is_going = |member: &&Member| !self.is_ordered || member.state == State::Terminating;
+        if let Some(Member { name, .. }) = self.surplus.iter().find(is_going) {
+            return Some(Step::Wait(format!(
+                "the next pod waits until {name} has gone"
             )));
         }
         match in_state(State::Unschedulable).min_by_key(|member| member.ordinal) {
@@ -238,6 +253,7 @@ mod tests {
             is_ordered: false,
             first_restarted: None,
             members: (0..).zip(pods.chars()).filter_map(member).collect(),
+            surplus: Vec::new(),
         }
     }
 
