@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 pub use self::apply::{Apply, DynamicChild};
 pub(crate) use self::ownership::{Interest, SIBLING_POLL, Siblings};
-pub(crate) use self::pass::{Owner, Pass, Recheck, SmallPod};
+pub(crate) use self::pass::{Owner, Pass, Recheck, SmallPod, SmallReplicaSet};
 pub(crate) use self::replace::is_stateful_set;
 pub(crate) use self::workloads::Restart;
 pub use self::workloads::{Placement, Replicated, RestartOrder};
@@ -145,6 +145,7 @@ pub(crate) struct ChildMemory {
     has_orphan_lease: bool,
     /// Since when each disruption budget has been due to be relaxed.
     short_budgets: HashMap<ObjectKey, Instant>,
-    /// The generation of the workload for which each disruption budget was last worked out.
-    budget_generations: HashMap<ObjectKey, Option<i64>>,
+    /// The digest of the replicas and template for which each disruption budget was last worked out.
+    budgeted_pods: HashMap<ObjectKey, String>,
+    blocked_rollouts: HashMap<ObjectKey, workloads::Blocked>,
 }

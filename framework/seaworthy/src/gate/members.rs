@@ -8,16 +8,16 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::{ControllerRevision, ReplicaSet};
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use seaworthy_gate::members::{MemberKind, MemberSource, Members};
 use seaworthy_readiness::{Pod, Revision, Workload};
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{GateMemory, Gates, Target};
-use crate::api::{Access, Error, Kind, Projection, Result, Role, Scope, Stop, View};
+use crate::api::{Access, Error, Kind, Result, Scope, Stop, View};
 use crate::cache::{Cache, Topic};
-use crate::children::{Pass, SmallPod};
+use crate::children::{Pass, SmallPod, SmallReplicaSet};
 
 /// How long a workload's status may count pods that we do not see, before that is more than a late
 /// watch.
@@ -69,24 +69,15 @@ struct MemberCaches<'a> {
 }
 
 #[derive(Deserialize)]
-struct SmallReplicaSet(Arc<Revision>);
-
-#[derive(Deserialize)]
 struct SmallControllerRevision(Arc<Revision>);
 
-macro_rules! views {
-    ($($view:ty => $kind:ty),*) => {$(
-        impl View for $view {
-            type Of = $kind;
+impl View for SmallControllerRevision {
+    type Of = ControllerRevision;
 
-            fn same_as(&self, other: &Self) -> bool {
-                self.0 == other.0
-            }
-        }
-    )*};
+    fn same_as(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
 }
-
-views!(SmallReplicaSet => ReplicaSet, SmallControllerRevision => ControllerRevision);
 
 impl Gates {
     pub(super) async fn members(&self, target: &Arc<Target>) -> Result<CachedMembers> {
@@ -145,10 +136,7 @@ impl Gates {
     }
 
     async fn cache<V: View>(&self, by: WatchBy, target: &Target) -> Result<Arc<Cache>> {
-        let view = Projection::of::<V>().id;
-        let mut labelled = self.pass.reader.caches_as(Role::Descendant);
-        let shared = labelled
-            .find(|cache| cache.projection.id == view && cache.selection.covers(&target.key));
+        let shared = self.pass.cache_by_label::<V>(&target.key);
         if let Some(shared) = shared.filter(|_| by == WatchBy::Label) {
             return Ok(shared.clone());
         }

@@ -1,14 +1,20 @@
 //! Rollouts and drains of a workload that is short of nodes.
 
+use std::error::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use kube::api::{Api, Patch};
+use kube::api::{Api, Patch, WatchEvent};
 use kube::config::Kubeconfig;
 use seaworthy_testkit::NodeSpec;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::rig::{GateOptions, Step, deployment, run, run_alone};
+use crate::rig::{GateOptions, Rig, Step, deployment, run, run_alone};
 
 #[test]
 fn a_rollout_finishes_on_one_node_with_any_number_of_replicas() {
@@ -137,6 +143,109 @@ fn a_budget_lets_one_pod_go_at_a_time_and_never_blocks_a_drain() {
         rig.wait_gone(&budgets, "web").await?;
         pods.evict(&running[1].name_any(), &Default::default())
             .await?;
+        Ok(())
+    });
+}
+
+/// Rolls the Deployment `web` out, and returns the fewest pods that were available meanwhile.
+async fn fewest_available(
+    rig: &Rig<'_>,
+    server: Value,
+    reason: &str,
+) -> Result<i32, Box<dyn Error>> {
+    let deployments = rig.here::<Deployment>();
+    let before = deployments.get("web").await?.resource_version().unwrap();
+    let image = server["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+    rig.put("a", one_per_node(server)).await?;
+    rig.expect("a", "Ready", true, reason).await;
+    let is_rolled_out = |server: &Deployment| {
+        let server = json!(server);
+        server["status"]["updatedReplicas"] == server["status"]["replicas"]
+            && server["spec"]["template"]["spec"]["containers"][0]["image"] == image
+    };
+    let last = rig
+        .wait_for(&deployments, "web", "to roll out", is_rolled_out)
+        .await?;
+
+    let mut fewest = i32::MAX;
+    let mut events = pin!(deployments.watch(&Default::default(), &before).await?);
+    while let Some(WatchEvent::Modified(server)) = events.try_next().await? {
+        let available = server.status.as_ref().unwrap().available_replicas;
+        fewest = fewest.min(available.unwrap_or(0));
+        if server.resource_version() == last.resource_version() {
+            return Ok(fewest);
+        }
+    }
+    Err("the watch has ended early".into())
+}
+
+fn one_per_node(server: Value) -> [Step; 1] {
+    let options = GateOptions {
+        one_per_node: true,
+        ..GateOptions::default()
+    };
+    [Step::Run(server, options)]
+}
+
+#[test]
+fn a_rollout_takes_down_only_the_pods_that_the_lack_of_nodes_forces() {
+    run_alone("forced", async |rig| {
+        let asking = |image: &str, replicas: u32, cpu: &str| {
+            let mut server = deployment(image, replicas);
+            server["spec"]["template"]["spec"]["containers"][0]["resources"] =
+                json!({"requests": {"cpu": cpu}});
+            server
+        };
+        for node in ["second", "third", "fourth"] {
+            rig.add_node(NodeSpec::new(node)).await?;
+        }
+        rig.start().await?;
+        let deployments = rig.here::<Deployment>();
+        let mut fewest = Vec::new();
+        // A spare node, none, too few, and none again. Each node has 4 CPUs.
+        for (replicas, reason) in [
+            (3, "Ready"),
+            (4, "Ready"),
+            (6, "Unschedulable"),
+            (4, "Ready"),
+        ] {
+            let image = format!("web:{}", fewest.len());
+            rig.put("a", one_per_node(asking(&image, replicas, "1")))
+                .await?;
+            rig.expect("a", "Ready", true, reason).await;
+            let placed = replicas.min(4);
+            let is_settled = |server: &Deployment| {
+                let status = &json!(server)["status"];
+                status["replicas"] == replicas
+                    && status["updatedReplicas"] == replicas
+                    && status["availableReplicas"] == placed
+            };
+            rig.wait_for(&deployments, "web", "to settle", is_settled)
+                .await?;
+            let next = asking(&format!("{image}.1"), replicas, "1");
+            fewest.push(fewest_available(rig, next, reason).await?);
+        }
+        assert_eq!(fewest, [3, 4, 4, 4]);
+
+        // A new pod does not fit beside an old one, so one has to go first.
+        assert_eq!(
+            fewest_available(rig, asking("web:large", 4, "3500m"), "Ready").await?,
+            3
+        );
+
+        // A template that fits no node costs one pod, also across a restart of the operator.
+        rig.put("a", one_per_node(asking("web:huge", 4, "5")))
+            .await?;
+        let has_three = |server: &Deployment| json!(server)["status"]["availableReplicas"] == 3;
+        rig.wait_for(&deployments, "web", "to lose a pod", has_three)
+            .await?;
+        rig.start().await?;
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        assert!(has_three(&deployments.get("web").await?));
+        assert_eq!(
+            fewest_available(rig, asking("web:large", 4, "3500m"), "Ready").await?,
+            3
+        );
         Ok(())
     });
 }

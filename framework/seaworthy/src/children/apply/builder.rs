@@ -1,8 +1,10 @@
 //! The builder that `Context::apply` returns, and the options that can be set on it.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::DynamicObject;
 
 use crate::api::{Kind, Object, Result, encode};
@@ -126,11 +128,16 @@ impl<'a, K: Object> IntoFuture for Apply<'a, K> {
     fn into_future(self) -> Self::IntoFuture {
         let Self {
             children,
-            child,
+            mut child,
             options,
         } = self;
         Box::pin(async move {
             let kind = Kind::of::<K>();
+            if let Some(deployment) =
+                (&mut child as &mut (dyn Any + Send)).downcast_mut::<Deployment>()
+            {
+                Box::pin(children.set_max_unavailable(deployment)).await?;
+            }
             let entry = children.apply_typed(&kind, child, options).await?;
             children.release_if_retained(&kind, &entry, options);
             if is_stateful_set(&kind) {

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use self::cache_misses::ReadLog;
 pub(crate) use self::cache_misses::Recheck;
 pub(crate) use self::owner::Owner;
-pub(crate) use self::pods::SmallPod;
+pub(crate) use self::pods::{SmallPod, SmallReplicaSet};
 use super::ChildMemory;
 use crate::api::{Error, Kind, ObjectKey, Raw, Result, Role, decode};
 use crate::cache::{Cache, CacheReader, CachedClient, Entry, Topic};

@@ -10,7 +10,7 @@ use seaworthy_readiness::{State, Verdict};
 use tokio::time::Instant;
 
 use super::Replicated;
-use crate::api::{Error, ObjectKey, Result};
+use crate::api::{Error, ObjectKey, Result, digest};
 use crate::children::Children;
 
 /// How long replicas must be missing before a budget allows for them. An evicted pod's replacement
@@ -39,18 +39,18 @@ impl Children {
         let allowed = (budgeted && available > 1).then_some(missing.saturating_add(1));
 
         // If a new spec has caused the shortfall, and not an eviction, there is no reason to wait.
-        let generation = metadata.generation;
+        let pods = digest(&workload.pods())?;
         let earlier = self
             .memory
             .lock()
-            .budget_generations
-            .insert(key.clone(), generation);
+            .budgeted_pods
+            .insert(key.clone(), pods.clone());
         let present = present(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
         let would_relax = match present {
             Some(IntOrString::Int(present)) => allowed.is_none_or(|allowed| allowed > present),
             _ => false,
         };
-        if budgeted && would_relax && earlier.is_none_or(|earlier| earlier == generation) {
+        if budgeted && would_relax && earlier.is_none_or(|earlier| earlier == pods) {
             let since = short_since.unwrap_or_else(Instant::now);
             if let Some(rest) = RELAX_DELAY.checked_sub(since.elapsed()) {
                 self.memory.lock().short_budgets.insert(key.clone(), since);

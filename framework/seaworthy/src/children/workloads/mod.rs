@@ -6,12 +6,14 @@
 
 mod config_rollout;
 mod disruption_budget;
+mod max_unavailable;
 mod placement;
 mod replicated;
 mod restart;
 mod run_once;
 
 pub(super) use self::config_rollout::{CONFIG, is_config};
+pub(super) use self::max_unavailable::Blocked;
 pub use self::placement::Placement;
 pub use self::replicated::Replicated;
 pub(crate) use self::restart::Restart;

@@ -6,6 +6,8 @@ use k8s_openapi::api::apps::v1::{
 use k8s_openapi::api::core::v1::{PodAffinityTerm, PodTemplateSpec, WeightedPodAffinityTerm};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use crate::api::marks::FOLLOWS_NODES;
+
 /// How the replicas of a workload keep apart, with the strategy under which its rollouts finish.
 ///
 /// With required anti-affinity and a stock strategy, a rollout deadlocks as soon as there is no
@@ -36,10 +38,10 @@ impl Placement {
 
     /// Replicas of one template never share a node. Those that find none stay Pending.
     ///
-    /// A rollout finishes however few nodes there are, and one pod stays available throughout: a
-    /// new pod may join an old one on its node, and all replicas but one may be unavailable. So
-    /// where every replica has a node, a rollout can go down to one. It needs room for one more
-    /// pod, and Kubernetes 1.31.
+    /// A rollout finishes however few nodes there are, since a new pod may join an old one on its
+    /// node. [`Context::apply`](crate::Context::apply) keeps `maxUnavailable` at the number of
+    /// replicas that have no node, so a rollout takes no pod down. Where a new pod does not fit
+    /// beside an old one, one goes at a time, but never the last. It needs Kubernetes 1.31.
     pub fn required() -> Self {
         Self {
             required: true,
@@ -64,12 +66,9 @@ impl Placement {
         };
         self.add_term(&mut spec.template, term);
         let max_unavailable = if self.required {
-            // A percentage is rounded down, so this is all but one for up to 100 replicas that an
-            // autoscaler sets.
-            spec.replicas.map_or_else(
-                || IntOrString::String("99%".to_owned()),
-                |count| IntOrString::Int(count.max(1) - 1),
-            )
+            let annotations = deployment.metadata.annotations.get_or_insert_default();
+            annotations.insert(FOLLOWS_NODES.to_owned(), "true".to_owned());
+            all_but_one(spec.replicas)
         } else {
             IntOrString::Int(0)
         };
@@ -122,4 +121,13 @@ impl Placement {
                 .push(term);
         }
     }
+}
+
+/// The `maxUnavailable` that frees any rollout, for a Deployment that is not applied as a child.
+pub(super) fn all_but_one(replicas: Option<i32>) -> IntOrString {
+    // A percentage is rounded down, so this holds for up to 100 replicas that an autoscaler sets.
+    replicas.map_or_else(
+        || IntOrString::String("99%".to_owned()),
+        |count| IntOrString::Int(count.max(1) - 1),
+    )
 }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 /// A Deployment or a StatefulSet, or a pointer to one. It is sealed.
@@ -13,11 +14,13 @@ pub trait Replicated: Sync + sealed::Workload {}
 impl<W: Sync + sealed::Workload> Replicated for W {}
 
 mod sealed {
-    use super::{LabelSelector, ObjectMeta};
+    use super::{LabelSelector, ObjectMeta, PodTemplateSpec};
 
     pub trait Workload {
         fn object_meta(&self) -> &ObjectMeta;
         fn pod_selector(&self) -> Option<&LabelSelector>;
+        /// Its replicas and their template.
+        fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)>;
     }
 }
 
@@ -30,6 +33,10 @@ macro_rules! workloads {
 
             fn pod_selector(&self) -> Option<&LabelSelector> {
                 self.spec.as_ref().map(|spec| &spec.selector)
+            }
+
+            fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)> {
+                self.spec.as_ref().map(|spec| (spec.replicas, &spec.template))
             }
         }
     )*};
@@ -44,6 +51,10 @@ macro_rules! pointers {
 
             fn pod_selector(&self) -> Option<&LabelSelector> {
                 W::pod_selector(Deref::deref(self))
+            }
+
+            fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)> {
+                W::pods(Deref::deref(self))
             }
         }
     )*};
