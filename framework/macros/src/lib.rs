@@ -1,8 +1,10 @@
 //! The attribute macros that `seaworthy` re-exports, so that an operator needs no other dependency.
 
+mod mistakes;
+
 use proc_macro::TokenStream;
-use proc_macro2::TokenTree;
 use quote::quote;
+use syn::{Data, DeriveInput};
 
 /// Makes a struct the spec of a custom resource.
 ///
@@ -17,8 +19,15 @@ use quote::quote;
 pub fn resource(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let arguments = proc_macro2::TokenStream::from(arguments);
     let item = proc_macro2::TokenStream::from(item);
+    let checked = parse("resource", &item)
+        .and_then(|input| mistakes::in_resource(&arguments, &input).map(|()| input));
+    let field_checks = match checked {
+        Ok(input) => mistakes::field_checks(&input),
+        Err(mistake) => return refuse(&mistake, &item),
+    };
     let schema = schema_attributes();
     quote! {
+        #field_checks
         #[derive(::seaworthy::kube::CustomResource)]
         #[kube(crates(
             kube_core = "::seaworthy::kube::core",
@@ -45,13 +54,30 @@ pub fn schema(arguments: TokenStream, item: TokenStream) -> TokenStream {
         return quote!(::core::compile_error!("`schema` takes no arguments");).into();
     }
     let item = proc_macro2::TokenStream::from(item);
-    let is_struct = item
-        .clone()
-        .into_iter()
-        .any(|token| matches!(token, TokenTree::Ident(word) if word == "struct"));
+    let checked =
+        parse("schema", &item).and_then(|input| mistakes::in_schema(&input).map(|()| input));
+    let input = match checked {
+        Ok(input) => input,
+        Err(mistake) => return refuse(&mistake, &item),
+    };
+    let is_struct = matches!(input.data, Data::Struct(_));
     let casing = is_struct.then(|| quote!(#[serde(rename_all = "camelCase")]));
+    let field_checks = mistakes::field_checks(&input);
     let schema = schema_attributes();
-    quote!(#schema #casing #item).into()
+    quote!(#field_checks #schema #casing #item).into()
+}
+
+fn parse(attribute: &str, item: &proc_macro2::TokenStream) -> syn::Result<DeriveInput> {
+    syn::parse2(item.clone()).map_err(|error| {
+        let message = format!("put #[seaworthy::{attribute}] on a struct or an enum: {error}");
+        syn::Error::new(error.span(), message)
+    })
+}
+
+/// The item stays, so that its uses cause no further errors.
+fn refuse(mistake: &syn::Error, item: &proc_macro2::TokenStream) -> TokenStream {
+    let error = mistake.to_compile_error();
+    quote!(#error #item).into()
 }
 
 fn schema_attributes() -> proc_macro2::TokenStream {

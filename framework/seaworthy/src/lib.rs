@@ -67,11 +67,11 @@ pub use serde_json;
 pub use tokio;
 pub use tracing;
 
-#[doc(hidden)]
-pub use self::api::selector;
 pub use self::api::{
     Access, Error, Object, ObjectKey, Result, Scope, Stop, View, digest, from_json,
 };
+#[doc(hidden)]
+pub use self::api::{selector, storable as __storable};
 pub use self::children::{Apply, DynamicChild, Placement, Replicated, RestartOrder};
 pub use self::controller::{
     Change, Cluster, Context, Controller, Daemon, Lifecycle, Reconciler, Rerun, Task, Trigger,

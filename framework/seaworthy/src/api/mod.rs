@@ -5,6 +5,8 @@
 //! It imports no other layer.
 
 mod access;
+mod bounds;
+mod cause;
 mod digest;
 pub(crate) mod error;
 mod from_json;
@@ -21,6 +23,8 @@ pub(crate) mod text;
 
 pub use self::access::{Access, Scope};
 pub(crate) use self::access::{Namespace, Role};
+pub use self::bounds::storable;
+pub(crate) use self::bounds::{Defined, Name};
 pub use self::digest::digest;
 pub use self::error::Error;
 pub use self::from_json::from_json;

@@ -12,9 +12,16 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Error;
+use super::{Error, Name};
 
 /// A Kubernetes kind as a Rust type: any type of `k8s-openapi`, or a custom resource.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object",
+    label = "this needs a type of `k8s_openapi`, or the `kind` of a #[seaworthy::resource]",
+    note = "for a resource of your own, put #[seaworthy::resource(..., kind = \"Shop\")] on `ShopSpec`, and use `Shop`",
+    note = "a `Result` needs `?`, and a reference needs `.clone()`",
+    note = "JSON becomes a typed object with `from_json`, and a `DynamicObject` goes to `cx.apply_dynamic`"
+)]
 pub trait Object:
     Resource<DynamicType = (), Scope: 'static>
     + Clone
@@ -26,6 +33,7 @@ pub trait Object:
 {
 }
 
+#[diagnostic::do_not_recommend]
 impl<K> Object for K where
     K: Resource<DynamicType = (), Scope: 'static>
         + Clone
@@ -69,6 +77,10 @@ impl<K> Object for K where
 ///     }
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a Kubernetes object nor a view of one",
+    label = "this needs a type of `k8s_openapi`, the `kind` of a #[seaworthy::resource], or an `impl seaworthy::View`"
+)]
 pub trait View: DeserializeOwned + Send + Sync + 'static {
     /// The kind whose JSON this type is read from.
     type Of: Object;
@@ -90,6 +102,7 @@ pub trait View: DeserializeOwned + Send + Sync + 'static {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K: Object> View for K {
     type Of = K;
 
@@ -150,7 +163,13 @@ impl From<&String> for ObjectKey {
     }
 }
 
-impl<N: AsRef<str>, M: AsRef<str>> From<(N, M)> for ObjectKey {
+impl From<String> for ObjectKey {
+    fn from(name: String) -> Self {
+        Self::new(None, &name)
+    }
+}
+
+impl<N: Name, M: Name> From<(N, M)> for ObjectKey {
     fn from((namespace, name): (N, M)) -> Self {
         Self::new(Some(namespace.as_ref()), name.as_ref())
     }

@@ -1,11 +1,10 @@
 //! Why a pass ended before its last line.
 
-use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use super::{Error, text};
+use super::text;
 
 /// The result of a pass, or of a step in one.
 pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
@@ -19,7 +18,12 @@ pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 /// | [`Stop::terminal`] | `Stalled` | when the resource, or something that it read, changes |
 ///
 /// A pass that stops prunes nothing.
-#[derive(Clone, Debug)]
+///
+/// `?` takes any error that is `Send + Sync`, a `Box<dyn Error + Send + Sync>` and an `anyhow::Error`, and the
+/// message has its causes. A stop is an error too, and keeps its row of the table when it comes back inside one.
+/// A type of your own that holds a stop needs `impl Unpin` for that.
+#[derive(Clone)]
+#[must_use = "a stop ends the pass only when it is returned: write `return Err(...)`"]
 pub struct Stop {
     pub(crate) class: Class,
     pub(crate) reason: String,
@@ -27,7 +31,13 @@ pub struct Stop {
     /// Set when the message is displayed. A closed gate so learns that the author has seen more than
     /// that it is closed.
     pub(crate) was_displayed: Option<Arc<AtomicBool>>,
+    pub(crate) origin: OnceLock<Arc<Origin>>,
 }
+
+/// A stop's source, by which it is found in a wrapper that hides its type, as `#[error(transparent)]` does.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.reason)]
+pub(crate) struct Origin(pub(super) Stop);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
@@ -69,7 +79,12 @@ impl Stop {
             reason: text::reason(reason),
             message: text::message(&message.to_string()),
             was_displayed: None,
+            origin: OnceLock::new(),
         }
+    }
+
+    pub(super) fn origin(&self) -> &Origin {
+        self.origin.get_or_init(|| Arc::new(Origin(self.clone())))
     }
 }
 
@@ -82,21 +97,20 @@ impl fmt::Display for Stop {
     }
 }
 
-impl<E: std::error::Error + 'static> From<E> for Stop {
-    fn from(error: E) -> Self {
-        let (class, reason) = match (&error as &dyn Any).downcast_ref::<Error>() {
-            Some(Error::Decode { .. }) => (Class::Terminal, "Undecodable"),
-            Some(Error::Undeclared { .. }) => (Class::Terminal, "Undeclared"),
-            Some(Error::Key { .. }) => (Class::Terminal, "InvalidKey"),
-            Some(request) => match request.code() {
-                Some(409) => (Class::Stale, "Conflict"),
-                // An admission policy can be the cause, and can change unseen, so this is retried.
-                Some(400 | 413 | 422) => (Class::Retry, REFUSED),
-                _ => (Class::Retry, "RequestFailed"),
-            },
-            None => (Class::Retry, "ReconcileFailed"),
-        };
-        Self::new(class, reason, text::chain(&error))
+impl fmt::Debug for Stop {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Stop")
+            .field("class", &self.class)
+            .field("reason", &self.reason)
+            .field("message", &self.message)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for Stop {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.origin())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Text that goes into status, events and logs: bounded, on one line, and hashed where only identity matters.
 
+use std::error::Error;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
@@ -8,16 +9,26 @@ pub(crate) use seaworthy_readiness::conditions::{
 };
 use sha2::{Digest, Sha256};
 
+use super::stop::Origin;
+
 /// An error and its causes, without those that the error already quotes.
-pub(crate) fn chain(error: &dyn std::error::Error) -> String {
+pub(crate) fn chain(error: &dyn Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(16) {
+    let causes = error.source().into_iter().flat_map(sources);
+    for cause in causes.filter(|cause| !cause.is::<Origin>()) {
         let cause = cause.to_string();
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
     }
     text
+}
+
+/// `error`, its source, and so on. A source can lead back to itself, so their number is limited.
+pub(super) fn sources<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&cause| cause.source()).take(64)
 }
 
 /// 128 bits of SHA-256, in hex. These are stored in clusters, so the function must never change.

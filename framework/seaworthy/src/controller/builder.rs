@@ -14,12 +14,12 @@ use super::controller_loop::Settings;
 use super::reconciler::DynReconciler;
 use super::siblings::Profile;
 use super::{ControllerConfig, ControllerLoop, Reconciler, Runnable, Trigger};
-use crate::api::{Access, Kind, Namespace, Object, Projection, Role, Scope, View};
+use crate::api::{Access, Defined, Kind, Namespace, Object, Projection, Role, Scope, View};
 use crate::workqueue::Limits;
 use crate::{children, gate, status};
 
 /// A [`Reconciler`] and what it touches. Each declaration gives a watch, a cache and permissions.
-#[must_use]
+#[must_use = "each method returns the controller, which runs only once it is given to `Operator::controller`"]
 pub struct Controller {
     reconciler: Arc<dyn DynReconciler>,
     type_name: &'static str,
@@ -34,7 +34,7 @@ impl Controller {
     /// A controller for a custom resource of this operator.
     ///
     /// Its definition goes into `manifests`, with the status fields that the framework writes.
-    pub fn new<R: Reconciler<Resource: CustomResourceExt>>(reconciler: R) -> Self {
+    pub fn new<R: Reconciler<Resource: Defined>>(reconciler: R) -> Self {
         let mut controller = Self::without_status(reconciler);
         controller.crd = Some(status::with_status(R::Resource::crd()));
         controller.primary = controller.primary.patch_status();

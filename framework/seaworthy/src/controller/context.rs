@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::Cluster;
 use crate::api::{Object, ObjectKey, Result, Stop, encode};
 use crate::children::{Apply, Children, DynamicChild, Pass, Replicated, Restart, RestartOrder};
-use crate::gate::{Gates, Passage};
+use crate::gate::{AsWorkload, Gates, Passage};
 use crate::status::AuthorStatus;
 
 /// One pass over one resource. It dereferences to the [`Cluster`], for everything that is not a child.
@@ -118,7 +118,7 @@ impl Context {
         let Some(run) = self.children.start_once(key, job).await? else {
             return Ok(());
         };
-        self.gates.gate(&run.job, Policy::all()).await?;
+        self.gates.gate(Some(&run.job), Policy::all()).await?;
         self.children.record_success(&run).await
     }
 
@@ -170,12 +170,22 @@ impl Context {
     /// resource by its stored conditions, even if `K` lacks them. The verdict goes into the owner's conditions, open or not. Waiting is no
     /// error: the gate is judged again when a pod changes or the verdict would change by itself, and the
     /// pass runs if its answer is another.
+    ///
+    /// It also takes what [`Cluster::get`] returned. If that is `None`, the pass waits with the reason `NotFound`.
+    ///
+    /// ```no_run
+    /// # use seaworthy::{Policy, k8s_openapi::api::apps::v1::StatefulSet};
+    /// # async fn pass(cx: &mut seaworthy::Context) -> seaworthy::Result {
+    /// let database = cx.get::<StatefulSet>(("shop", "postgres"))?;
+    /// cx.gate(&database, Policy::majority()).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn gate<K: Object>(
         &mut self,
-        workload: &K,
+        workload: impl AsWorkload<K>,
         gate: impl Into<Gate>,
     ) -> Result<Verdict> {
-        self.gates.gate(workload, gate).await
+        self.gates.gate(workload.as_workload(), gate).await
     }
 
     /// As [`Context::gate`], but a closed gate does not end the pass, so that independent branches go on.
@@ -183,10 +193,10 @@ impl Context {
     /// Such a pass is not complete, and prunes nothing.
     pub async fn check<K: Object>(
         &mut self,
-        workload: &K,
+        workload: impl AsWorkload<K>,
         gate: impl Into<Gate>,
     ) -> Result<Passage> {
-        self.gates.check(workload, gate).await
+        self.gates.check(workload.as_workload(), gate).await
     }
 
     /// As [`Context::gate`], with a check of the application's own, since a count of pods proves no quorum.
@@ -196,11 +206,13 @@ impl Context {
     /// is repeated every 5 seconds after a veto, and every 30 otherwise.
     pub async fn gate_if<K: Object, F: Future<Output = Result<(), String>>>(
         &mut self,
-        workload: &K,
+        workload: impl AsWorkload<K>,
         gate: impl Into<Gate>,
         check: impl FnOnce(Verdict) -> F,
     ) -> Result<Verdict> {
-        self.gates.gate_if(workload, gate, check).await
+        self.gates
+            .gate_if(workload.as_workload(), gate, check)
+            .await
     }
 
     /// Sets the author's own status fields, which are written with the conditions however the pass ends.

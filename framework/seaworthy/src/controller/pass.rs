@@ -97,6 +97,7 @@ impl ControllerLoop {
             cx.pass.add_finalizer(finalizer).await?;
         }
         let result = self.call_author(item, cx, memory).await;
+        let result = result.and_then(|()| cx.gates.require_workloads());
         cx.gates.remember_calls();
         let is_complete = result.is_ok() && cx.gates.all_open();
         self.identity.publish_pass(cx, memory, is_complete);

@@ -13,6 +13,10 @@ use crate::cache::Entry;
 /// A *pass* is one call of [`reconcile`](Reconciler::reconcile). It runs from the top each time, says what
 /// should exist, and keeps nothing for the next. It runs when the resource, one of its children, or anything
 /// else that the last pass read has changed, and never twice at once for one resource.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a reconciler",
+    label = "write `impl Reconciler for` a type of your own, with `type Resource` and `async fn reconcile`"
+)]
 pub trait Reconciler: Send + Sync + 'static {
     /// The kind that is reconciled.
     type Resource: Object;
@@ -22,7 +26,7 @@ pub trait Reconciler: Send + Sync + 'static {
         &self,
         resource: &Self::Resource,
         cx: &mut Context,
-    ) -> impl Future<Output = Result> + Send;
+    ) -> impl Future<Output = Result> + Send; // Keep a guard or an Rc in a block with no `.await`.
 
     /// Undoes what owner references cannot, for a controller with a [`Controller::finalizer`](crate::Controller::finalizer).
     ///

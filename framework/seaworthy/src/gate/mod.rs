@@ -9,6 +9,7 @@
 
 mod members;
 mod target;
+mod workload;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -19,13 +20,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use seaworthy_gate::requeue_delay;
 use seaworthy_readiness::{
-    Evaluation, Gate, GateReading, GateRecord, History, Policy, RuleSet, Verdict,
+    Evaluation, Gate, GateReading, GateRecord, History, Policy, Reason, RuleSet, State, Verdict,
 };
 
 use self::members::Labelling;
 pub(crate) use self::members::sources;
 use self::target::Target;
-use crate::api::{Class, Object, Result, Stop, text};
+pub(crate) use self::workload::AsWorkload;
+use crate::api::{Class, Kind, Object, Result, Stop, text};
 use crate::children::{Pass, Recheck};
 
 /// No watch sees what an application's check looks at, so it is repeated: soon after a veto, and seldom
@@ -33,9 +35,12 @@ use crate::children::{Pass, Recheck};
 const RECHECK_VETOED: Duration = Duration::from_secs(5);
 const RECHECK_PASSED: Duration = Duration::from_secs(30);
 
+/// How many of the workloads that a pass has not found are named in its status.
+const ABSENT_NAMED: usize = 3;
+
 /// Whether a pass may go through a gate, from [`Context::check`](crate::Context::check).
 #[derive(Clone, Debug)]
-#[must_use]
+#[must_use = "`check` does not end the pass: ask `.is_open()`, or call `gate`"]
 pub struct Passage {
     verdict: Verdict,
     open: bool,
@@ -61,6 +66,8 @@ pub(crate) struct Gates {
     pub(crate) readings: Vec<GateReading>,
     /// The workloads of earlier passes' gates that this one did not reach, and whether each serves.
     pub(crate) unreached: Vec<(String, bool)>,
+    /// The wait for the first workload that was given to a gate as absent.
+    absent: Option<Stop>,
     calls: Vec<GateCall>,
     /// More than `calls` if one has failed.
     calls_begun: usize,
@@ -105,6 +112,7 @@ impl Gates {
             memory,
             readings: Vec::new(),
             unreached: Vec::new(),
+            absent: None,
             calls: Vec::new(),
             calls_begun: 0,
             saw_message: Arc::default(),
@@ -113,11 +121,12 @@ impl Gates {
 
     pub(crate) async fn gate<K: Object>(
         &mut self,
-        workload: &K,
+        workload: Option<&K>,
         gate: impl Into<Gate>,
     ) -> Result<Verdict> {
         let gate = gate.into();
         self.calls_begun += 1;
+        let workload = workload.ok_or_else(|| self.wait_for_absent(&Kind::of::<K>()))?;
         let target = self.target_for(workload, &gate).await?;
         let reading = self.evaluate(&target, &gate).await?.conclude(None);
         let answer = if reading.is_open() {
@@ -132,11 +141,22 @@ impl Gates {
 
     pub(crate) async fn check<K: Object>(
         &mut self,
-        workload: &K,
+        workload: Option<&K>,
         gate: impl Into<Gate>,
     ) -> Result<Passage> {
         let gate = gate.into();
         self.calls_begun += 1;
+        let Some(workload) = workload else {
+            let message = self.wait_for_absent(&Kind::of::<K>()).message;
+            return Ok(Passage {
+                verdict: Verdict::not_found().overruled(
+                    State::Progressing,
+                    Reason::NotFound,
+                    &message,
+                ),
+                open: false,
+            });
+        };
         let target = self.target_for(workload, &gate).await?;
         let reading = self.evaluate(&target, &gate).await?.conclude(None);
         let passage = Passage {
@@ -149,12 +169,13 @@ impl Gates {
 
     pub(crate) async fn gate_if<K: Object, F: Future<Output = Result<(), String>>>(
         &mut self,
-        workload: &K,
+        workload: Option<&K>,
         gate: impl Into<Gate>,
         check: impl FnOnce(Verdict) -> F,
     ) -> Result<Verdict> {
         let gate = gate.into().vetoable();
         self.calls_begun += 1;
+        let workload = workload.ok_or_else(|| self.wait_for_absent(&Kind::of::<K>()))?;
         let target = self.target_for(workload, &gate).await?;
         let evaluation = self.evaluate(&target, &gate).await?;
         let mut reading = evaluation.clone().conclude(None);
@@ -178,9 +199,15 @@ impl Gates {
         self.readings.iter().all(GateReading::is_open)
     }
 
+    /// Fails if a gate was given no workload, though the author's code went on.
+    pub(crate) fn require_workloads(&self) -> Result {
+        self.absent.clone().map_or(Ok(()), Err)
+    }
+
     /// Forgets this pass's readings, since the author's code is to run again.
     pub(crate) fn start_over(&mut self) {
         self.readings.clear();
+        self.absent = None;
         self.calls.clear();
         self.calls_begun = 0;
     }
@@ -264,6 +291,22 @@ impl Gates {
             };
             self.unreached.push((record.describe(), serving));
         }
+    }
+
+    /// A `None` does not say what was asked for, so this names what the pass has looked for in vain.
+    fn wait_for_absent(&mut self, kind: &Kind) -> Stop {
+        let keys = self.pass.not_found(kind);
+        let names = keys.iter().take(ABSENT_NAMED).map(|key| kind.describe(key));
+        let names = Vec::from_iter(names).join(", ");
+        let message = match keys.len() {
+            0 => format!("the {} to wait for does not exist", kind.api.kind),
+            1 => format!("{names} does not exist"),
+            2..=ABSENT_NAMED => format!("{names} do not exist"),
+            all => format!("{names} and {} more do not exist", all - ABSENT_NAMED),
+        };
+        let stop = Stop::waiting("NotFound", message);
+        self.absent.get_or_insert_with(|| stop.clone());
+        stop
     }
 
     async fn target_for<K: Object>(&self, workload: &K, gate: &Gate) -> Result<Arc<Target>> {

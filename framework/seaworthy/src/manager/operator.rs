@@ -15,7 +15,7 @@ use crate::webhook::HookSet;
 /// [`Operator::main`] gives the binary four commands: `run`; `manifests`, which prints the
 /// definitions, RBAC and Deployment that follow from what was declared; `diff`, which shows what a
 /// pass would change; and `uninstall`.
-#[must_use]
+#[must_use = "an operator runs only once `.main()` is called on it"]
 pub struct Operator {
     pub(super) install: Install,
     /// The main process comes first.

@@ -1,7 +1,9 @@
 //! The builder that `Context::apply` returns, and the options that can be set on it.
 
 use std::any::Any;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -11,11 +13,13 @@ use crate::api::{Kind, Object, Result, encode};
 use crate::children::{Children, is_stateful_set};
 
 /// A call of [`Context::apply`](crate::Context::apply). It happens when it is awaited.
-#[must_use = "nothing is applied until this is awaited"]
+// Only for a `Future`, and not for an `IntoFuture`, does the compiler point out a forgotten `.await`.
+#[must_use = "nothing is applied until this is awaited: add `.await?`"]
 pub struct Apply<'a, K> {
-    children: &'a mut Children,
-    child: K,
+    /// Until the first poll.
+    call: Option<(&'a mut Children, Box<K>)>,
     options: Options,
+    running: Option<BoxFuture<'a, Result<K>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,16 +36,16 @@ pub(crate) struct Options {
 impl Children {
     pub(crate) fn apply<K: Object>(&mut self, child: K) -> Apply<'_, K> {
         Apply {
-            children: self,
-            child,
+            call: Some((self, Box::new(child))),
+            running: None,
             options: Options::default(),
         }
     }
 
     pub(crate) fn apply_dynamic(&mut self, child: DynamicObject) -> Apply<'_, DynamicChild> {
         Apply {
-            children: self,
-            child: DynamicChild(Box::new(child)),
+            call: Some((self, Box::new(DynamicChild(child)))),
+            running: None,
             options: Options {
                 dynamic: true,
                 ..Options::default()
@@ -52,7 +56,8 @@ impl Children {
 
 impl<K: std::fmt::Debug> std::fmt::Debug for Apply<'_, K> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_tuple("Apply").field(&self.child).finish()
+        let child = self.call.as_ref().map(|(_, child)| child);
+        formatter.debug_tuple("Apply").field(&child).finish()
     }
 }
 
@@ -121,16 +126,35 @@ impl<K> Apply<'_, K> {
     }
 }
 
-impl<'a, K: Object> IntoFuture for Apply<'a, K> {
-    type Output = Result<K>;
-    type IntoFuture = BoxFuture<'a, Result<K>>;
+impl<'a, K> Apply<'a, K> {
+    fn poll_from(
+        &mut self,
+        start: fn(&'a mut Children, K, Options) -> BoxFuture<'a, Result<K>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<K>> {
+        if let Some((children, child)) = self.call.take() {
+            self.running = Some(start(children, *child, self.options));
+        }
+        let running = self.running.as_mut().expect("the first poll starts it");
+        running.as_mut().poll(cx)
+    }
+}
 
-    fn into_future(self) -> Self::IntoFuture {
-        let Self {
-            children,
-            mut child,
-            options,
-        } = self;
+#[diagnostic::do_not_recommend]
+impl<K: Object> Future for Apply<'_, K> {
+    type Output = Result<K>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<K>> {
+        self.poll_from(Self::start, cx)
+    }
+}
+
+impl<'a, K: Object> Apply<'a, K> {
+    fn start(
+        children: &'a mut Children,
+        mut child: K,
+        options: Options,
+    ) -> BoxFuture<'a, Result<K>> {
         Box::pin(async move {
             let kind = Kind::of::<K>();
             if let Some(deployment) =
@@ -151,18 +175,23 @@ impl<'a, K: Object> IntoFuture for Apply<'a, K> {
 
 /// A child without a Rust type, in a call of [`Context::apply_dynamic`](crate::Context::apply_dynamic).
 #[derive(Debug)]
-pub struct DynamicChild(Box<DynamicObject>);
+pub struct DynamicChild(DynamicObject);
 
-impl<'a> IntoFuture for Apply<'a, DynamicChild> {
+impl Future for Apply<'_, DynamicChild> {
     type Output = Result<DynamicObject>;
-    type IntoFuture = BoxFuture<'a, Result<DynamicObject>>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        let Self {
-            children,
-            child: DynamicChild(child),
-            options,
-        } = self;
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<DynamicObject>> {
+        self.poll_from(DynamicChild::start, cx)
+            .map_ok(|DynamicChild(stored)| stored)
+    }
+}
+
+impl DynamicChild {
+    fn start(
+        children: &mut Children,
+        Self(child): Self,
+        options: Options,
+    ) -> BoxFuture<'_, Result<Self>> {
         Box::pin(async move {
             let kind = children.register_kind(&child).await?;
             // To a built-in kind a null is the same as an absent field. A custom one may store it.
@@ -175,10 +204,10 @@ impl<'a> IntoFuture for Apply<'a, DynamicChild> {
             children.release_if_retained(&kind, &entry, options);
             let stored = entry.stored().unwrap_or_default();
             // The items of a list come without their kind.
-            Ok(DynamicObject {
+            Ok(Self(DynamicObject {
                 types: child.types,
                 ..serde_json::from_value(stored)?
-            })
+            }))
         })
     }
 }

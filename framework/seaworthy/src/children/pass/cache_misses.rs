@@ -34,6 +34,8 @@ pub(crate) enum Recheck {
 pub(super) struct ReadLog {
     /// What the author's code has read in the current attempt.
     reads: Vec<Read>,
+    /// What it has asked for by key and not found, of any kind.
+    not_found: Vec<ChildId>,
     /// The objects that reads show though no cache has them.
     uncached: HashMap<ChildId, Arc<Entry>>,
     /// The objects that cause no further attempt: they have caused one, or the pass wrote them.
@@ -60,6 +62,7 @@ impl Pass {
         {
             let mut log = self.reads.lock();
             log.reads.clear();
+            log.not_found.clear();
             log.is_running = true;
             log.is_speculative = false;
         }
@@ -129,6 +132,22 @@ impl Pass {
                 shown: shown.to_vec(),
             });
         }
+    }
+
+    /// Records that the author's code has asked for this object, and there was none.
+    pub(crate) fn record_not_found(&self, kind: &Kind, key: ObjectKey) {
+        self.reads.lock().not_found.push((kind.clone(), key));
+    }
+
+    /// The objects of `kind` that the author's code has not found and not made, the latest first.
+    pub(crate) fn not_found(&self, kind: &Kind) -> Vec<ObjectKey> {
+        let log = self.reads.lock();
+        let mut seen = HashSet::new();
+        let missing = log.not_found.iter().rev();
+        missing
+            .filter(|id| id.0 == *kind && !log.resolved.contains(id) && seen.insert(*id))
+            .map(|(_, key)| key.clone())
+            .collect()
     }
 
     /// Adds the children that only the API server has shown to what `cache` has for `topic`.

@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a Deployment or a StatefulSet")]
 pub trait Replicated: Sync + sealed::Workload {}
 
+#[diagnostic::do_not_recommend]
 impl<W: Sync + sealed::Workload> Replicated for W {}
 
 mod sealed {

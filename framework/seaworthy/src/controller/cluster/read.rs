@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::Resource;
 
 use super::Cluster;
-use crate::api::{Error, ObjectKey, View};
+use crate::api::{Error, Kind, ObjectKey, View};
 use crate::cache::{Cache, Entry, Topic};
 
 /// An object that has changed, from [`Cluster::changes`].
@@ -43,6 +43,7 @@ impl Cluster {
         let cache =
             covered.ok_or_else(|| undeclared::<V>(format!("{} {key}", V::Of::kind(&()))))?;
         self.note_read(cache, &topic, &[]);
+        self.note_not_found(&cache.kind, key);
         Ok(None)
     }
 
@@ -116,6 +117,12 @@ impl Cluster {
     fn note_read(&self, cache: &Cache, topic: &Topic, shown: &[Arc<Entry>]) {
         if let Some(pass) = &self.pass {
             pass.record_read(&cache.kind, topic, shown);
+        }
+    }
+
+    pub(super) fn note_not_found(&self, kind: &Kind, key: ObjectKey) {
+        if let Some(pass) = &self.pass {
+            pass.record_not_found(kind, key);
         }
     }
 

@@ -10,12 +10,12 @@ impl Cluster {
     /// Reads an object from the API server, past the caches.
     pub async fn fetch<K: Object>(&self, key: impl Into<ObjectKey>) -> Result<Option<K>, Error> {
         let kind = Kind::of::<K>();
-        self.reader
-            .client
-            .fetch(&kind, &key.into())
-            .await?
-            .map(|raw| decode(&kind, &raw))
-            .transpose()
+        let key = key.into();
+        let Some(raw) = self.reader.client.fetch(&kind, &key).await? else {
+            self.note_not_found(&kind, key);
+            return Ok(None);
+        };
+        decode(&kind, &raw).map(Some)
     }
 
     /// Creates an object that the framework neither repairs nor prunes. `generateName` works.

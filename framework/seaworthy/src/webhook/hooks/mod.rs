@@ -56,7 +56,7 @@ use crate::api::{Access, Kind, Object, View};
 /// An update that changes only finalizers or owner references is not reviewed, so neither a new
 /// rule nor a webhook that is down can keep an object from going. For a kind that the operator does
 /// not define, `kube-system` and the operator's own namespace are left out.
-#[must_use]
+#[must_use = "each method returns the hooks, which are served only once they are given to `Operator::hooks`"]
 pub struct Hooks<K> {
     steps: Vec<(Stage, HookFn<K>)>,
     hooks: KindHooks,

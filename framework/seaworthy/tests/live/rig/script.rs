@@ -138,12 +138,10 @@ impl Scripts {
                 let fresh = format!("made-up-{}", self.passes.lock().len());
                 password.apply(namespace, fresh, cx).await?;
             }
-            Step::AwaitScript(name) => match cx.get::<Script>((namespace, &name))? {
-                Some(script) => {
-                    cx.gate(&*script, Policy::all()).await?;
-                }
-                None => return Err(Stop::waiting("NotFound", name)),
-            },
+            Step::AwaitScript(name) => {
+                let script = cx.get::<Script>((namespace, &name))?;
+                cx.gate(&script, Policy::all()).await?;
+            }
             Step::Dynamic(child) => {
                 cx.apply_dynamic(from_value(child)?).await?;
             }
@@ -162,12 +160,10 @@ impl Scripts {
             Step::Run(deployment, wait) => self.run(from_value(deployment)?, &wait, cx).await?,
             Step::RunOnce(key, job) => cx.run_once(&key, from_value(job)?).await?,
             Step::Restart(set, options) => options.run(set, self.check(), cx).await?,
-            Step::Await(name) => match cx.get::<Deployment>((namespace, &name))? {
-                Some(deployment) => {
-                    cx.gate(&*deployment, Policy::all()).await?;
-                }
-                None => return Err(Stop::waiting("NotFound", name)),
-            },
+            Step::Await(name) => {
+                cx.gate(cx.get::<Deployment>((namespace, &name))?, Policy::all())
+                    .await?;
+            }
             Step::Quote(name) => {
                 let deployment = cx.get::<Deployment>((namespace, &name))?.unwrap();
                 if let Err(closed) = cx.gate(&*deployment, Policy::all()).await {
