@@ -4,20 +4,24 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 /// A Deployment or a StatefulSet, or a pointer to one. It is sealed.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a Deployment or a StatefulSet")]
 pub trait Replicated: Sync + sealed::Workload {}
 
+#[diagnostic::do_not_recommend]
 impl<W: Sync + sealed::Workload> Replicated for W {}
 
 mod sealed {
-    use super::{LabelSelector, ObjectMeta};
+    use super::{LabelSelector, ObjectMeta, PodTemplateSpec};
 
     pub trait Workload {
         fn object_meta(&self) -> &ObjectMeta;
         fn pod_selector(&self) -> Option<&LabelSelector>;
+        /// Its replicas and their template.
+        fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)>;
     }
 }
 
@@ -30,6 +34,10 @@ macro_rules! workloads {
 
             fn pod_selector(&self) -> Option<&LabelSelector> {
                 self.spec.as_ref().map(|spec| &spec.selector)
+            }
+
+            fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)> {
+                self.spec.as_ref().map(|spec| (spec.replicas, &spec.template))
             }
         }
     )*};
@@ -44,6 +52,10 @@ macro_rules! pointers {
 
             fn pod_selector(&self) -> Option<&LabelSelector> {
                 W::pod_selector(Deref::deref(self))
+            }
+
+            fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)> {
+                W::pods(Deref::deref(self))
             }
         }
     )*};
