@@ -15,6 +15,15 @@ use crate::{Error, Object};
 
 /// How many different unknown fields get a warning.
 const MAX_WARNINGS: usize = 100;
+/// How the paths end of the fields that we read, though they may be newer than our API types.
+const NEWER_FIELDS: [&str; 6] = [
+    "spec.preventPodSchedulingIfMissing",
+    "spec.schedulingGroup",
+    "status.allocatedResources",
+    "status.declaredFeatures",
+    "status.resources",
+    "].bindMountOptions",
+];
 
 /// What to make of an unknown field that resembles no known one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +159,7 @@ impl<'s> Walk<'s> {
                         Some(known) if known.contains_key(name) => {
                             self.visit(&known[name], field)?
                         }
+                        Some(_) if self.is_at_newer_field() => {}
                         Some(known) => self.unknown_field(name, known, fields)?,
                         None => self.visit(&schema["additionalProperties"], field)?,
                     }
@@ -159,6 +169,11 @@ impl<'s> Walk<'s> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn is_at_newer_field(&self) -> bool {
+        self.strictness == Strictness::Lenient
+            && NEWER_FIELDS.iter().any(|end| self.path.ends_with(end))
     }
 
     fn unknown_field(

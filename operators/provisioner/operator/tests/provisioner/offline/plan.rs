@@ -208,3 +208,23 @@ fn explain_takes_its_pod_before_or_after_the_files() {
     );
     assert_eq!(explain(&["-f", "kafka.yaml"]).code, 2);
 }
+
+#[test]
+fn a_gang_that_fits_only_in_part_gets_no_node() {
+    let spec = "schedulingGroup: {podGroupName: web}, \
+                containers: [{name: web, image: web, resources: {requests: {cpu: 3}}}]";
+    let input =
+        with_deployment("4", spec).replacen("\nspec:\n", "\nspec:\n  limits: {cpu: 8}\n", 1);
+    let outcome = plan(&input);
+    assert!(
+        !outcome.stderr.contains("unknown field"),
+        "{}",
+        outcome.stderr
+    );
+    assert_eq!(outcome.json()["nodes"], json!([]));
+    assert!(
+        outcome.stdout.contains("GangIncomplete"),
+        "{}",
+        outcome.stdout
+    );
+}
