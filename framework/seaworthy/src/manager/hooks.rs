@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerPort, PodSpec};
 
 use super::{Operator, probes};
-use crate::api::Object;
+use crate::api::{Error, Object};
 use crate::controller::Runnable;
 use crate::webhook::{self, Certificates, Hooks};
 
@@ -24,6 +24,21 @@ impl Operator {
     pub fn certificates(mut self, certificates: Certificates) -> Self {
         self.hooks.certificates = certificates;
         self
+    }
+
+    /// Outside a pod, the main process serves its hooks only to the local cluster.
+    pub(super) async fn prepare_hooks(
+        &mut self,
+        process: &str,
+        config: &kube::Config,
+    ) -> Result<(), Error> {
+        if process.is_empty() && !self.hooks.is_empty() && webhook::pod_ip()?.is_none() {
+            let definitions = self.objects(true)?;
+            self.hooks
+                .serve_if_local(config, &self.install, &definitions)
+                .await;
+        }
+        Ok(())
     }
 
     /// What serves the hooks, if `process` is the main one and there are any.

@@ -25,6 +25,9 @@ use super::{
     probe,
 };
 
+/// On a Service: the port of 127.0.0.1 that gets its connections while no pod does.
+const FALLBACK: &str = "seaworthy.dev/fallback-port";
+
 #[derive(Default)]
 pub(super) struct Services(Mutex<ServiceTable>);
 
@@ -167,10 +170,14 @@ fn backends(
             .as_deref()
             .is_none_or(|protocol| protocol == "TCP")
     });
+    let fallback = service.annotations().get(FALLBACK);
+    let fallback =
+        fallback.and_then(|port| Some(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port.parse().ok()?)));
     let routes = tcp.filter_map(|port| {
         let backends: Vec<_> = serving
             .iter()
             .filter_map(|endpoint| endpoint.backend(port))
+            .chain(fallback.filter(|_| serving.is_empty()))
             .collect();
         (!backends.is_empty())
             .then_some((SocketAddrV4::new(ip, port.port.try_into().ok()?), backends))

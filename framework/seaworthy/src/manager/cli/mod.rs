@@ -187,7 +187,7 @@ impl Operator {
         })
     }
 
-    fn run(self, run: RunFlags) -> Result<(), Error> {
+    fn run(mut self, run: RunFlags) -> Result<(), Error> {
         logging::start(run.log_format);
         let address = run.health_address.map_or_else(default_address, Ok)?;
         block_on(async {
@@ -196,6 +196,7 @@ impl Operator {
             let Install { name, version, .. } = self.install.clone();
             let server = config.cluster_url.clone();
             let process = run.process.unwrap_or_default();
+            self.prepare_hooks(&process, &config).await?;
             let starting =
                 self.start_process(&process, config, address, &run.shard, !run.no_election);
             let running = starting.await?;

@@ -31,7 +31,7 @@ const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const CA: &str = "ca.crt";
 /// Present in every Secret that we issue, and in no other.
-const PROGRESS: &str = "rotation.json";
+pub(super) const PROGRESS: &str = "rotation.json";
 
 fn stored_cert(data: &SecretData) -> ServingCert {
     let text = |key| {

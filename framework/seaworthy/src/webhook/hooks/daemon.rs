@@ -16,11 +16,12 @@ use tokio_util::sync::CancellationToken;
 use super::KindHooks;
 use super::manifests::service;
 use super::review::Stage;
-use crate::api::{Access, Install, Kind, Result, Scope};
+use super::shell::Shell;
+use crate::api::{Access, Install, Kind, Result, Scope, Stop, error};
 use crate::controller::{Cluster, Daemon, Lifecycle};
 use crate::webhook::certs::{CertRotator, CertWatcher, Issuer};
 use crate::webhook::server::{Limits, Server, listen};
-use crate::webhook::{Certificates, admission};
+use crate::webhook::{Certificates, PROPAGATION_DELAY, admission};
 
 /// All the typed hooks of an operator.
 #[derive(Clone, Default)]
@@ -29,6 +30,7 @@ pub(crate) struct HookSet {
     pub(crate) certificates: Certificates,
     /// For an operator that runs inside another program: cancelled once the API server can call it.
     embedded: Option<CancellationToken>,
+    pub(super) shell: Option<Shell>,
 }
 
 impl HookSet {
@@ -47,7 +49,7 @@ impl HookSet {
         let secret = Access::watch::<Secret>()
             .within(Scope::operator_namespace().named(service(install).secret));
         let mut declared = Vec::new();
-        if let Issuer::Operator(_) = self.certificates.0 {
+        if self.issues_certificate() {
             for (kind, name) in self.registrations(install) {
                 declared.push(
                     Access::watch_json(kind)
@@ -81,6 +83,11 @@ impl HookSet {
         if calls.any(|(stage, _)| *stage != Stage::Default) {
             found.push((Kind::of::<Validating>(), install.name.clone()));
         }
+        if let Some(shell) = &self.shell {
+            for (kind, _) in found.clone() {
+                found.push((kind, shell.registration_name()));
+            }
+        }
         for hooks in self.converted() {
             found.push((Kind::of::<CustomResourceDefinition>(), hooks.resource()));
         }
@@ -96,6 +103,7 @@ impl HookSet {
         let mut host = service.host(cluster.operator_namespace());
         let mut limits = Limits::default();
         let mut redirect = None;
+        let mut attached = None;
         let listener = if self.embedded.is_some() {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             host = Ipv4Addr::LOCALHOST.to_string();
@@ -103,12 +111,19 @@ impl HookSet {
             limits.drain = Duration::ZERO;
             redirect = Some(listener.local_addr()?);
             listener
+        } else if let Some(shell) = &self.shell {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            limits.drain = Duration::ZERO;
+            let port = listener.local_addr()?.port();
+            let attach = shell.attach(&self, port, &cluster.reader.client.caches);
+            attach
+                .await
+                .map_err(|error| Stop::retry("CannotAttach", error::cause(&error)))?;
+            attached = Some((shell, port));
+            listener
         } else if std::env::var_os("POD_IP").is_some() {
             listen(service.port).await?
         } else {
-            tracing::warn!(
-                "webhooks are served only in a pod, since the API server calls them by a Service"
-            );
             lifecycle.ready();
             lifecycle.stopping().await;
             return Ok(());
@@ -149,6 +164,9 @@ impl HookSet {
         };
         let startup = async {
             registered.cancelled().await;
+            if attached.is_some() {
+                tokio::time::sleep(PROPAGATION_DELAY).await;
+            }
             // A cache of a converted kind fills only once this server is ready.
             if self.converted().next().is_none() {
                 for (_, reads) in &routes {
@@ -159,11 +177,24 @@ impl HookSet {
             if let Some(served) = &self.embedded {
                 served.cancel();
             }
+            if attached.is_some() {
+                tracing::info!("the webhooks are served from this shell");
+            }
         };
-        tokio::select! {
+        let result = tokio::select! {
             result = server.run(listener, &cluster, &lifecycle, startup) => result,
             never = rotate => never,
+        };
+        if let Some((shell, port)) = attached
+            && let Err(error) = shell.detach(port).await
+        {
+            let problem = error::cause(&error);
+            tracing::warn!(
+                problem,
+                "the webhooks of this shell stay registered, and fail open"
+            );
         }
+        result
     }
 }
 

@@ -1,10 +1,13 @@
 //! What typed hooks add to an operator's manifests.
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration as Mutating, ValidatingWebhookConfiguration as Validating,
+};
 use serde_json::{Value, json};
 
 use super::review::Stage;
 use super::{HookSet, KindHooks};
-use crate::api::{Error, Install, encode};
+use crate::api::{Error, Install, Kind, encode};
 use crate::webhook::certs::{Issuer, OPENSHIFT_SECRET};
 use crate::webhook::registration::{Registration, WebhookService, items, rule};
 
@@ -17,7 +20,28 @@ pub(super) fn service(install: &Install) -> WebhookService {
     WebhookService::new(&format!("{}-webhooks", install.name), &install.name)
 }
 
+pub(super) fn registration_kinds() -> [Kind; 2] {
+    [Kind::of::<Mutating>(), Kind::of::<Validating>()]
+}
+
 impl HookSet {
+    /// Each kind of registration that has entries, with those. `defined` has the operator's own definitions.
+    pub(super) fn entries(&self, install: &Install, defined: &[String]) -> Vec<(Kind, Vec<Value>)> {
+        let mut mutating = Vec::new();
+        let mut validating = Vec::new();
+        for hooks in &self.kinds {
+            for (stage, _) in &hooks.calls {
+                let entry = hooks.entry(*stage, install, defined.contains(&hooks.resource()));
+                match stage {
+                    Stage::Default => mutating.push(entry),
+                    Stage::Validate | Stage::Delete => validating.push(entry),
+                }
+            }
+        }
+        let entries = registration_kinds().into_iter().zip([mutating, validating]);
+        entries.filter(|(_, entries)| !entries.is_empty()).collect()
+    }
+
     /// Adds the further versions to the definitions in `objects`, and unless `only_crds` all that
     /// serves them.
     pub(crate) fn add_to(
@@ -28,20 +52,12 @@ impl HookSet {
     ) -> Result<(), Error> {
         let issuer = &self.certificates.0;
         let service = service(install);
-        let mut mutating = Vec::new();
-        let mut validating = Vec::new();
+        let defined = definition_names(objects);
         for hooks in &self.kinds {
             let definition = objects.iter_mut().find(|object| {
                 object["kind"] == "CustomResourceDefinition"
                     && object["metadata"]["name"] == hooks.resource()
             });
-            for (stage, _) in &hooks.calls {
-                let entry = hooks.entry(*stage, install, definition.is_some());
-                match stage {
-                    Stage::Default => mutating.push(entry),
-                    Stage::Validate | Stage::Delete => validating.push(entry),
-                }
-            }
             if !hooks.versions.is_empty() {
                 let definition = definition.ok_or_else(|| Error::Undeclared {
                     object: format!("the definition of {}", hooks.resource()),
@@ -70,20 +86,26 @@ impl HookSet {
             Issuer::CertManager | Issuer::Outside => {}
         }
         objects.push(shipped);
-        for (kind, hooks) in [("Mutating", mutating), ("Validating", validating)] {
-            if !hooks.is_empty() {
-                let mut registration = json!({
-                    "apiVersion": "admissionregistration.k8s.io/v1",
-                    "kind": format!("{kind}WebhookConfiguration"),
-                    "metadata": {"name": install.name},
-                    "webhooks": hooks,
-                });
-                issuer.request_injection(&mut registration, &install.namespace, &service.name);
-                objects.push(registration);
-            }
+        for (kind, entries) in self.entries(install, &defined) {
+            let mut registration = json!({
+                "apiVersion": kind.api.api_version,
+                "kind": kind.api.kind,
+                "metadata": {"name": install.name},
+                "webhooks": entries,
+            });
+            issuer.request_injection(&mut registration, &install.namespace, &service.name);
+            objects.push(registration);
         }
         Ok(())
     }
+}
+
+pub(super) fn definition_names(objects: &[Value]) -> Vec<String> {
+    let definitions = objects
+        .iter()
+        .filter(|object| object["kind"] == "CustomResourceDefinition");
+    let names = definitions.filter_map(|definition| definition["metadata"]["name"].as_str());
+    names.map(str::to_owned).collect()
 }
 
 impl KindHooks {

@@ -7,6 +7,7 @@ mod conversion;
 mod daemon;
 mod manifests;
 mod review;
+mod shell;
 mod three_way_merge;
 
 use std::fmt::Display;
@@ -29,7 +30,8 @@ use crate::api::{Access, Kind, Object, View};
 /// [`Operator::hooks`](crate::Operator::hooks).
 ///
 /// Their Service and registrations go into `manifests`. Every replica serves them, and the operator
-/// issues and renews their certificate. They fail closed, after ten seconds.
+/// issues and renews their certificate. They fail closed, after ten seconds. Run from a shell, the
+/// operator serves them to the local cluster, and to no other.
 ///
 /// ```no_run
 /// use seaworthy::webhook::{Denial, Hooks, Review};

@@ -1,9 +1,11 @@
 //! Typed hooks: defaults, validation and conversion, in the test's process and in pods.
 
 mod disk;
+mod shell;
 mod uninstall;
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use clap::{FromArgMatches, Subcommand};
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
@@ -200,6 +202,19 @@ fn fresh_size() -> i32 {
     SIZE.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
 }
 
+/// A program that is the operator: this binary, with the test that then stands in for `main`.
+fn write_program(rig: &Rig<'_>) -> std::io::Result<PathBuf> {
+    let program = rig.dir().join(NAME);
+    let tests = std::env::current_exe()?;
+    let main = "hooks::every_replica_serves_and_converts_what_an_older_release_stored";
+    std::fs::write(
+        &program,
+        format!("#!/bin/sh\nAS_OPERATOR=$1 exec {tests:?} --nocapture --exact {main}\n"),
+    )?;
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755))?;
+    Ok(program)
+}
+
 #[test]
 fn every_replica_serves_and_converts_what_an_older_release_stored() {
     if let Ok(action) = std::env::var("AS_OPERATOR") {
@@ -208,7 +223,6 @@ fn every_replica_serves_and_converts_what_an_older_release_stored() {
         operator().execute(command.unwrap());
         return;
     }
-    let this_test = std::thread::current().name().unwrap().to_owned();
     run_alone(NAME, async |rig| {
         let mut first_release = json!(Disk::crd());
         let version = &mut first_release["spec"]["versions"][0];
@@ -223,13 +237,7 @@ fn every_replica_serves_and_converts_what_an_older_release_stored() {
         rig.apply_object(&disk("v1alpha1", "old", json!({"gigabytes": 7})))
             .await?;
 
-        let program = rig.dir().join(NAME);
-        let tests = std::env::current_exe()?;
-        std::fs::write(
-            &program,
-            format!("#!/bin/sh\nAS_OPERATOR=$1 exec {tests:?} --nocapture --exact {this_test}\n"),
-        )?;
-        std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755))?;
+        let program = write_program(rig)?;
         rig.register(&program).await?;
         rig.apply(&operator().manifests()?).await?;
         rig.patch::<Deployment>(NAME, json!({"spec": {"replicas": 2}}))
