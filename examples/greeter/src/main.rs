@@ -64,7 +64,7 @@ fn service(resource: &Greeter) -> Result<Service> {
     from_json(json!({"spec": {"selector": selector, "ports": [{"port": 8080}]}}))
 }
 
-fn main() -> ExitCode {
+fn operator() -> Operator {
     // Each kind of child is declared here, which gives the operator its watch and its permissions.
     let controller = Controller::new(GreeterReconciler)
         .owns::<ConfigMap>()
@@ -73,5 +73,45 @@ fn main() -> ExitCode {
     Operator::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .namespace("greeter-system")
         .controller(controller)
-        .main()
+}
+
+fn main() -> ExitCode {
+    operator().main()
+}
+
+#[cfg(test)]
+mod tests {
+    use seaworthy::testing::Given;
+
+    use super::*;
+
+    /// One pass, recorded in milliseconds and with no cluster.
+    #[test]
+    fn the_message_is_published() -> Result {
+        let pass = Given::new(operator())
+            .yaml(include_str!("../sample.yaml"))
+            .reconcile::<Greeter>("sample")?;
+        let config = pass.applied::<ConfigMap>("sample")?;
+        assert_eq!(config.data.unwrap()["MESSAGE"], "hello");
+        Ok(())
+    }
+
+    #[test]
+    fn the_service_waits_for_a_replica() -> Result {
+        use seaworthy::testing::Pods;
+
+        let pass_with = |pods| {
+            Given::new(operator())
+                .yaml(include_str!("../sample.yaml"))
+                .pods::<Deployment>("sample", pods)
+                .reconcile::<Greeter>("sample")
+        };
+        let waiting = pass_with(Pods::new().unschedulable(2))?;
+        assert!(waiting.applied::<Service>("sample").is_err(), "{waiting}");
+
+        let serving = pass_with(Pods::new().ready(1).unschedulable(1))?;
+        serving.applied::<Service>("sample")?;
+        assert!(serving.is("Ready") && serving.is("Degraded"), "{serving}");
+        Ok(())
+    }
 }

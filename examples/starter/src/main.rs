@@ -36,11 +36,32 @@ fn config_map(resource: &Starter) -> Result<ConfigMap> {
     from_json(json!({"data": {"MESSAGE": resource.spec.message}}))
 }
 
-fn main() -> ExitCode {
+fn operator() -> Operator {
     // Each kind of child is declared here, which gives the operator its watch and its permissions.
     let controller = Controller::new(StarterReconciler).owns::<ConfigMap>();
     Operator::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .namespace("starter-system")
         .controller(controller)
-        .main()
+}
+
+fn main() -> ExitCode {
+    operator().main()
+}
+
+#[cfg(test)]
+mod tests {
+    use seaworthy::testing::Given;
+
+    use super::*;
+
+    /// One pass, recorded in milliseconds and with no cluster.
+    #[test]
+    fn the_message_is_published() -> Result {
+        let pass = Given::new(operator())
+            .yaml(include_str!("../sample.yaml"))
+            .reconcile::<Starter>("sample")?;
+        let config = pass.applied::<ConfigMap>("sample")?;
+        assert_eq!(config.data.unwrap()["MESSAGE"], "hello");
+        Ok(())
+    }
 }

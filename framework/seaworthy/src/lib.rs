@@ -40,6 +40,7 @@
 //! | read and write other objects | [`Cluster`], [`Access`], [`View`] |
 //! | decide for the whole cluster, or serve | [`Task`], [`Daemon`], [`Process`] |
 //! | validate, default or convert a resource | [`webhook::Hooks`] |
+//! | test a pass without a cluster | [`testing`] |
 //! | make a binary | [`Operator`], [`Command`] |
 
 mod api;
@@ -78,7 +79,7 @@ pub use self::controller::{
     Worker,
 };
 pub use self::gate::Passage;
-pub use self::manager::{Command, Operator, Process, Running};
+pub use self::manager::{Command, Operator, Process, Running, testing};
 
 /// What nearly every operator needs.
 pub mod prelude {

@@ -33,7 +33,7 @@ const FILES: [(&str, &str); 6] = [
     ),
 ];
 /// The names that the project's code already has a use for.
-const TAKEN_KINDS: &str = "Box Clone ConfigMap Context Controller Debug Default Deployment Err ExitCode Gate List None \
+const TAKEN_KINDS: &str = "Box Clone ConfigMap Context Controller Debug Default Deployment Err ExitCode Gate Given List None \
     Ok Operator Option Policy Reconciler Result Scope Self Service Some Stop String Vec";
 /// Cargo keeps folders of these names where it puts the binary.
 const TAKEN_NAMES: &str = "build deps examples incremental";

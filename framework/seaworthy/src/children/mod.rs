@@ -25,12 +25,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub(crate) use self::apply::move_string_data;
 pub use self::apply::{Apply, DynamicChild};
 pub(crate) use self::ownership::{Interest, SIBLING_POLL, Siblings};
 pub(crate) use self::pass::{Owner, Pass, Recheck, SmallPod, SmallReplicaSet};
 pub(crate) use self::replace::is_stateful_set;
-pub(crate) use self::workloads::Restart;
 pub use self::workloads::{Placement, Replicated, RestartOrder};
+pub(crate) use self::workloads::{RUN_ID_LENGTH, Restart};
 use crate::api::{Kind, ObjectKey, Role};
 use crate::cache::{Cache, Entry, Topic};
 

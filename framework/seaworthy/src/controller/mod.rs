@@ -6,6 +6,7 @@
 //!
 //! It imports every layer but `webhook` and `manager`.
 
+mod alone;
 mod builder;
 mod cluster;
 mod context;
@@ -23,6 +24,7 @@ mod siblings;
 mod task;
 mod trigger;
 
+pub(crate) use self::alone::Ending;
 pub use self::builder::Controller;
 pub use self::cluster::{Change, Cluster};
 pub use self::context::Context;

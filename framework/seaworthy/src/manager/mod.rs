@@ -4,7 +4,7 @@
 //! An author declares an [`Operator`], which has one or more [`Process`]es of controllers, tasks
 //! and daemons. `cli` gives its binary four commands. `run` puts one process into a [`Manager`],
 //! serves its probes and metrics, and holds the leader election. `diff` puts the controllers into a
-//! manager whose writes are dry runs. `manifests` and `uninstall` need no manager: they work from
+//! manager whose writes are dry runs, and `testing` into one with no server. `manifests` and `uninstall` need no manager: they work from
 //! the declarations, with the rights of whoever types them.
 //!
 //! It imports every other layer.
@@ -20,6 +20,7 @@ mod probes;
 mod process;
 mod running;
 mod shard;
+pub mod testing;
 mod uninstall;
 
 use std::sync::Arc;
@@ -56,6 +57,16 @@ enum Writes {
 impl Manager {
     /// Sends no request yet, and does not lead.
     fn new(operator: &Operator, config: kube::Config, writes: Writes) -> Result<Self, Error> {
+        Self::with_clients(operator, writes, |fence, metrics| {
+            Clients::new(config, &operator.install, fence, &metrics.requests)
+        })
+    }
+
+    fn with_clients(
+        operator: &Operator,
+        writes: Writes,
+        connect: impl FnOnce(&LeaderFence, &Metrics) -> Result<Clients, Error>,
+    ) -> Result<Self, Error> {
         let install = &operator.install;
         let runnables = operator
             .processes
@@ -66,8 +77,7 @@ impl Manager {
         let background = CancellationToken::new();
         let fence = LeaderFence::default();
         let metrics = Metrics::new();
-        let Clients { guarded, watching } =
-            Clients::new(config, install, &fence, &metrics.requests)?;
+        let Clients { guarded, watching } = connect(&fence, &metrics)?;
         let (dry_run, kube) = match writes {
             Writes::Real => (None, guarded),
             Writes::DryRun => {

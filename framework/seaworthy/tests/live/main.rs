@@ -21,6 +21,7 @@ mod options;
 mod overload;
 mod ownership;
 mod placement;
+mod recording;
 mod registration;
 mod restored_etcd;
 mod rig;

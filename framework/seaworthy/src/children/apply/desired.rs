@@ -170,7 +170,7 @@ pub(crate) fn owner_reference(owner: &Owner) -> Value {
 }
 
 /// The server stores `stringData` as `data`, so we would own no field whose change we could notice.
-fn move_string_data(secret: &mut Value) {
+pub(crate) fn move_string_data(secret: &mut Value) {
     let Some(Value::Object(texts)) = secret
         .as_object_mut()
         .and_then(|fields| fields.remove("stringData"))

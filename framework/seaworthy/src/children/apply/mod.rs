@@ -19,6 +19,7 @@ use serde_json::Value;
 
 pub(super) use self::builder::Options;
 pub use self::builder::{Apply, DynamicChild};
+pub(crate) use self::desired::move_string_data;
 pub(super) use self::desired::{Desired, Draft, owner_reference};
 pub(super) use self::keep::Kept;
 pub(super) use self::skip::Accepted;
@@ -34,6 +35,14 @@ use crate::api::{Class, Error, Kind, Object, ObjectKey, Result, Role, Stop, enco
 use crate::cache::{Cache, Entry, NO_VERSION, Topic};
 
 impl Children {
+    /// The key of `child`, and the object that a plain apply of it would send.
+    pub(crate) fn as_applied(&self, kind: &Kind, child: Value) -> (ObjectKey, Value) {
+        let home = &self.pass.client().install.namespace;
+        let draft = Draft::new(kind, child, &self.pass.owner, home, Options::default());
+        let Desired { key, object, .. } = draft.finish(None);
+        (key, object)
+    }
+
     async fn apply_typed<K: Object>(
         &mut self,
         kind: &Kind,

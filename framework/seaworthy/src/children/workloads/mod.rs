@@ -18,3 +18,4 @@ pub use self::placement::Placement;
 pub use self::replicated::Replicated;
 pub(crate) use self::restart::Restart;
 pub use self::restart::RestartOrder;
+pub(crate) use self::run_once::ID_LENGTH as RUN_ID_LENGTH;

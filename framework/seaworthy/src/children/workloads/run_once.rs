@@ -20,7 +20,7 @@ use crate::children::Children;
 const SUCCEEDED: &str = "Succeeded";
 /// The oldest record makes room for a further one.
 const MAX_RUNS: usize = 256;
-const ID_LENGTH: usize = 10;
+pub(crate) const ID_LENGTH: usize = 10;
 /// A Job's name becomes a label's value.
 const MAX_NAME_LENGTH: usize = 63;
 
