@@ -33,8 +33,8 @@ const FILES: [(&str, &str); 6] = [
     ),
 ];
 /// The names that the project's code already has a use for.
-const TAKEN_KINDS: &str = "Box Clone ConfigMap Context Controller Debug Default Deployment Err ExitCode Gate Given List None \
-    Ok Operator Option Policy Reconciler Result Scope Self Service Some Stop String Vec";
+const TAKEN_KINDS: &str = "Box Clone ConfigMap Context Controller Debug Default Deployment Err ExitCode Gate Given \
+    List None Ok Operator Option Policy Reconciler Result Scope Self Service Some Stop String Vec";
 /// Cargo keeps folders of these names where it puts the binary.
 const TAKEN_NAMES: &str = "build deps examples incremental";
 /// The name starts those of a namespace, a Service and a finalizer, which have 63 characters.

@@ -153,7 +153,10 @@ impl Pods {
         let ready = self.count(State::Ready);
         let updated = all - self.outdated;
         let generation = &workload.object["metadata"]["generation"];
-        let ended = |type_, reason| json!([{"type": type_, "status": "True", "reason": reason, "lastTransitionTime": seconds_ago(0)}]);
+        let ended = |type_, reason| {
+            let now = seconds_ago(0);
+            json!([{"type": type_, "status": "True", "reason": reason, "lastTransitionTime": now}])
+        };
         match workload.kind.api.kind.as_str() {
             "Job" if self.count(State::Succeeded) > 0 => {
                 json!({"succeeded": 1, "conditions": ended("Complete", "CompletionsReached")})

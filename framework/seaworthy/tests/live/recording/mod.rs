@@ -1,23 +1,22 @@
 //! The unit test of a pass. Only `agreement` needs a cluster.
 
 mod agreement;
+mod refusals;
 
 use std::time::Duration;
 
-use anyhow::Context as _;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
-use kube::Api;
 use seaworthy::Access;
 use seaworthy::prelude::*;
 use seaworthy::testing::{Given, Pods, Recorded};
 use serde_json::{Value, json};
 
 use crate::rig::{
-    ApplyOptions, Gadget, GateOptions, Note, RestartOptions, Script, Scripts, Step, config_map,
+    ApplyOptions, Gadget, GateOptions, RestartOptions, Script, Scripts, Step, config_map,
     deployment, script_object, stateful_set,
 };
 
@@ -121,7 +120,10 @@ fn a_stop_prunes_nothing_and_anothers_object_is_left_alone() -> Result {
 
 #[test]
 fn a_secret_is_made_once_retained_and_read() -> Result {
-    let secret = |value| json!({"kind": "Secret", "metadata": {"name": "password"}, "stringData": {"value": value}});
+    let secret = |value| {
+        let data = json!({"value": value});
+        json!({"kind": "Secret", "metadata": {"name": "password"}, "stringData": data})
+    };
     let once = |value| {
         [with(secret(value), |options| {
             (options.once, options.retain) = (true, true)
@@ -134,7 +136,8 @@ fn a_secret_is_made_once_retained_and_read() -> Result {
     assert_eq!(kept.data.unwrap()["value"].0, b"first");
     assert_eq!(run(given(&[]).after(&second)).writes(), [""; 0]);
 
-    let input = "\u{feff}apiVersion: v1\r\nkind: Secret\r\nmetadata: {name: input}\r\nstringData: {value: x}\r\n";
+    let input = "\u{feff}apiVersion: v1\r\nkind: Secret\r\n\
+                 metadata: {name: input}\r\nstringData: {value: x}\r\n";
     let read = run(given(&[Step::Read]).yaml(input));
     assert_eq!(json!(read.object::<Script>("a")?)["status"]["seen"], "x");
     Ok(())
@@ -239,7 +242,8 @@ fn claims_grow_once_the_test_says_what_the_server_refuses() -> Result {
         [with(set, |_| ())]
     };
     let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-web-0}, \
-                 spec: {resources: {requests: {storage: 1Gi}}}, status: {phase: Bound, capacity: {storage: 1Gi}}}";
+                 spec: {resources: {requests: {storage: 1Gi}}}, \
+                 status: {phase: Bound, capacity: {storage: 1Gi}}}";
     let first = run(given(&sized("1Gi")));
     let larger = || given(&sized("2Gi")).after(&first).yaml(claim);
     let error = larger().reconcile::<Script>("a").unwrap_err().to_string();
@@ -255,7 +259,12 @@ fn claims_grow_once_the_test_says_what_the_server_refuses() -> Result {
 
 #[test]
 fn a_dynamic_or_optional_kind_must_be_installed() -> Result {
-    let gadget = json!({"apiVersion": "optional.seaworthy.dev/v1", "kind": "Gadget", "metadata": {}, "spec": {"size": 1}});
+    let gadget = json!({
+        "apiVersion": "optional.seaworthy.dev/v1",
+        "kind": "Gadget",
+        "metadata": {},
+        "spec": {"size": 1},
+    });
     let dynamic = || controller().owns_dynamic(Scope::all(), ["gadgets.optional.seaworthy.dev"]);
     let optional = || controller().owns_within::<Gadget>(Scope::all().if_installed());
     let cases: [(&dyn Fn() -> Controller, _); 2] = [
@@ -297,144 +306,4 @@ fn a_deletion_runs_the_cleanup_and_removes_what_no_reference_reaches() -> Result
     );
     assert_eq!(gone.object::<Script>("a")?.finalizers(), [""; 0]);
     Ok(())
-}
-
-/// Does what a Script cannot say.
-#[derive(Clone, Copy)]
-enum Trial {
-    GateThroughAnyhow,
-    CheckAbsent,
-    UndeclaredThroughAnyhow,
-    UndeclaredWrite,
-    Evict,
-}
-
-impl Trial {
-    async fn run(self, cx: &mut Context) -> anyhow::Result<()> {
-        let agent = cx.get::<DaemonSet>(("default", "agent"))?;
-        match self {
-            Self::GateThroughAnyhow => {
-                let gate = cx.gate(&agent, Policy::all()).await;
-                gate.context("the agent is needed")?;
-            }
-            Self::CheckAbsent => assert!(!cx.check(&agent, Policy::all()).await?.is_open()),
-            Self::UndeclaredThroughAnyhow => drop(cx.list::<Job>()?),
-            Self::UndeclaredWrite => cx.delete::<Job>(("default", "a"), "uid").await?,
-            Self::Evict => {
-                let pods = Api::<Pod>::namespaced(cx.client(), "default");
-                let _ = pods.evict("agent-0", &Default::default()).await;
-            }
-        }
-        Ok(())
-    }
-
-    fn given(self) -> Given {
-        let controller = Controller::new(self)
-            .owns::<ConfigMap>()
-            .gates_on::<DaemonSet>(Scope::all())
-            .uses(Access::to::<Pod>().subresource("eviction", "create"));
-        given_to(controller, &[]).child(&ConfigMap::default())
-    }
-}
-
-impl Reconciler for Trial {
-    type Resource = Script;
-
-    async fn reconcile(&self, _: &Script, cx: &mut Context) -> Result {
-        Ok(self.run(cx).await?)
-    }
-}
-
-#[test]
-fn an_absent_workload_is_waited_for_by_name_and_a_wait_passes_through_anyhow() {
-    for trial in [Trial::GateThroughAnyhow, Trial::CheckAbsent] {
-        let pass = run(trial.given());
-        let ready = pass.condition("Ready").unwrap();
-        assert_eq!((&*ready.status, &*ready.reason), ("False", "NotFound"));
-        assert!(
-            ready
-                .message
-                .ends_with("DaemonSet default/agent does not exist"),
-            "{pass}"
-        );
-        assert!(
-            pass.writes().is_empty() && pass.events().is_empty(),
-            "{pass}"
-        );
-    }
-    let mut agent = deployment("agent:1", 1);
-    agent["kind"] = "DaemonSet".into();
-    agent["metadata"]["name"] = "agent".into();
-    let with_pods = |pods| {
-        let given = Trial::GateThroughAnyhow.given().yaml(&agent.to_string());
-        run(given.pods::<DaemonSet>("agent", pods))
-    };
-    let closed = with_pods(Pods::new().ready(1).starting(1));
-    assert_eq!(closed.stop().unwrap().reason(), "GateClosed");
-    assert!(
-        closed.is("Reconciling") && closed.events().is_empty(),
-        "{closed}"
-    );
-    assert_eq!(
-        with_pods(Pods::new().ready(2)).deleted(),
-        ["ConfigMap default/a"]
-    );
-}
-
-#[test]
-fn what_is_not_declared_fails_as_it_would_live() {
-    let read = run(Trial::UndeclaredThroughAnyhow.given());
-    assert!(
-        read.is("Stalled") && reason(&read) == "Undeclared",
-        "{read}"
-    );
-    assert_eq!(
-        reason(&run(Trial::UndeclaredWrite.given())),
-        "RequestFailed"
-    );
-    let other_name = with(json!({"kind": "Secret"}), |_| ());
-    assert_eq!(reason(&run(given(&[other_name]))), "Undeclared");
-}
-
-#[tokio::test]
-async fn a_test_that_lacks_something_is_told_what() {
-    let gated = with(
-        json!({"kind": "Note", "metadata": {}, "spec": {"text": ""}}),
-        |options| {
-            options.gate = Some(GateOptions::default());
-        },
-    );
-    let notes = given_to(controller().owns::<Note>(), &[gated]);
-    let theirs = script_object(json!({"name": "a", "labels": {"theirs": "true"}}), [0; 0]);
-    let elsewhere = script_object(json!({"name": "a", "namespace": "other"}), [0; 0]);
-    let empty = Given::new(Operator::new("scripts", "1.0.0"));
-    for (given, text) in [
-        (
-            Trial::Evict.given(),
-            "pods/agent-0/eviction: only a server can answer",
-        ),
-        (notes, "whether a Note has a status"),
-        (empty, "no Script a was given"),
-        (
-            given(&[]).yaml(&theirs.to_string()),
-            "no controller of the operator manages",
-        ),
-        (
-            given(&[]).yaml(&elsewhere.to_string()),
-            "in several namespaces",
-        ),
-        (given(&[]).yaml("a: ["), "yaml:1"),
-        (given(&[]).yaml("# nothing"), "has no object"),
-        (
-            given(&[]).object(&ConfigMap::default()),
-            "has no metadata.name",
-        ),
-        (
-            given(&[]).pods::<ConfigMap>("a", Pods::new()),
-            "a ConfigMap has no pods",
-        ),
-    ] {
-        let error = given.reconcile::<Script>("a").unwrap_err().to_string();
-        assert!(error.contains(text), "{error}");
-    }
 }
