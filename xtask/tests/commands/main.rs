@@ -1,6 +1,7 @@
 //! The commands, on a real control plane, with scripts in place of cargo and the operators.
 
 mod check;
+mod codegen;
 mod gitops;
 mod install;
 mod new;

@@ -65,8 +65,14 @@ struct PostDelete {
     rules: Vec<Value>,
 }
 
-/// The text of each file, by its path in the workspace.
-pub(super) async fn generate(package: &Package, binary: &Path) -> Result<Vec<(String, String)>> {
+/// What belongs in `deploy/` for one operator.
+pub(super) struct Generated {
+    pub(super) crds: Vec<Value>,
+    /// The text of each file, by its path in the workspace.
+    pub(super) files: Vec<(String, String)>,
+}
+
+pub(super) async fn generate(package: &Package, binary: &Path) -> Result<Generated> {
     let name = &package.name;
     let (crds, objects) = split(manifests::read(binary, &[]).await?);
     let (chart_crds, mut chart_objects) = split(manifests::read(binary, &PLACEHOLDERS).await?);
@@ -106,7 +112,7 @@ pub(super) async fn generate(package: &Package, binary: &Path) -> Result<Vec<(St
     }
     let alerts = format!("{HEADER}{alerts}");
     files.push((format!("deploy/alerts/{name}.yaml"), alerts));
-    Ok(files)
+    Ok(Generated { crds, files })
 }
 
 /// The rules that suit every operator, and those of the package's `alerts.yaml`.

@@ -1,8 +1,12 @@
 //! The `codegen` command.
 //!
 //! `files` renders what belongs in `deploy/` from each operator's binary and from this crate's
-//! templates. The command writes those that differ, or with `--check` lists them.
+//! templates. The command writes those that differ, or with `--check` lists them. Either way it first
+//! has `compatibility` compare the definitions with those that are `checked_in`, since to write them
+//! would hide a change that strands stored objects.
 
+mod checked_in;
+mod compatibility;
 mod files;
 
 use std::{
@@ -12,6 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+use self::compatibility::{BreakingChange, breaking_changes};
 use crate::{build::name_of, project::Project};
 
 /// Write each operator's Helm chart, plain manifests and alert rules to deploy/
@@ -20,13 +25,19 @@ pub struct Codegen {
     /// Write nothing, and fail if a file is out of date
     #[arg(long)]
     check: bool,
+    /// Accept a change of a definition that would strand stored objects, by the name that the error gives it
+    #[arg(long, value_name = "KIND/VERSION/FIELD", conflicts_with = "check")]
+    accept: Vec<String>,
 }
 
 impl Codegen {
     /// The command with `--check`.
     #[doc(hidden)]
     pub fn check() -> Self {
-        Self { check: true }
+        Self {
+            check: true,
+            accept: Vec::new(),
+        }
     }
 
     /// Runs the command for these binaries, each built for this machine from the package of its
@@ -35,22 +46,30 @@ impl Codegen {
     /// It never deletes a file, so others can stand beside the generated ones.
     pub async fn run(self, binaries: &[PathBuf]) -> Result<()> {
         let project = Project::read().await?;
-        let mut outdated = String::new();
+        let mut files = Vec::new();
+        let mut changes = Vec::new();
         for binary in binaries {
             let package = project.operator(name_of(binary)?)?;
-            for (path, text) in files::generate(package, binary).await? {
-                let file = project.workspace_root.join(&path);
-                // Git may have checked it out with CRLF.
-                if fs::read_to_string(&file).is_ok_and(|found| found.lines().eq(text.lines())) {
-                    continue;
-                }
-                if self.check {
-                    outdated += &format!("\n  {path}");
-                } else {
-                    write(&file, &text)
-                        .with_context(|| format!("cannot write {}", file.display()))?;
-                    println!("Wrote {path}");
-                }
+            let generated = files::generate(package, binary).await?;
+            let earlier = checked_in::definitions(&project.workspace_root, &package.name).await?;
+            changes.extend(breaking_changes(&earlier, &generated.crds));
+            files.extend(generated.files);
+        }
+        changes.retain(|change| !self.accept.contains(&change.place));
+        ensure!(changes.is_empty(), refusal(&changes));
+
+        let mut outdated = String::new();
+        for (path, text) in files {
+            let file = project.workspace_root.join(&path);
+            // Git may have checked it out with CRLF.
+            if fs::read_to_string(&file).is_ok_and(|found| found.lines().eq(text.lines())) {
+                continue;
+            }
+            if self.check {
+                outdated += &format!("\n  {path}");
+            } else {
+                write(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
+                println!("Wrote {path}");
             }
         }
         ensure!(
@@ -59,6 +78,18 @@ impl Codegen {
         );
         Ok(())
     }
+}
+
+fn refusal(changes: &[BreakingChange]) -> String {
+    let mut text = "these changes would strand objects that are stored in a cluster:".to_owned();
+    for BreakingChange { place, cause } in changes {
+        text += &format!(
+            "\n  {}",
+            seaworthy_printable::escape(&format!("{place}: {cause}"))
+        );
+    }
+    text + "\nUndo each, or make it in a new version with a conversion. If no cluster has such an \
+            object, run `codegen --accept 'NAME'` with the name before the colon."
 }
 
 fn write(file: &Path, text: &str) -> std::io::Result<()> {
