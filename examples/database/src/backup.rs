@@ -50,8 +50,7 @@ impl Reconciler for Backups {
         // A backup outlives its Database.
         if !cx.has_started("backup", &job) {
             let db = cx.get::<crate::Database>((backup.namespace().unwrap_or_default(), name))?;
-            let db = db.ok_or(Stop::waiting("NoDatabase", format!("no Database {name}")))?;
-            cx.gate(&*db, Policy::default()).await?;
+            cx.gate(&db, Policy::default()).await?;
         }
         cx.run_once("backup", job).await
     }

@@ -20,6 +20,7 @@ mod probes;
 mod process;
 mod running;
 mod shard;
+mod storage_migration;
 pub mod testing;
 mod uninstall;
 

@@ -70,8 +70,11 @@ impl Operator {
         leader_election: bool,
     ) -> Result<Running, Error> {
         let manager = Manager::new(&self, config, Writes::Real)?;
+        let migrator = self.storage_migrator(name)?;
         let mut process = self.into_process(name)?;
         shard.narrow(&mut process)?;
+        // Each shard migrates all objects, since none knows whether the shards cover them.
+        process.runnables.extend(migrator);
         let needs_leader = process.runnables.iter().any(|runnable| runnable.leads);
         let lease = (leader_election && needs_leader)
             .then(|| shard.lease(&process.full_name(&manager.shared.client.install)));

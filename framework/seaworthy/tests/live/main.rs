@@ -27,6 +27,7 @@ mod restored_etcd;
 mod rig;
 mod runnables;
 mod stops;
+mod storage_migration;
 mod strict;
 mod verdicts;
 mod watches;

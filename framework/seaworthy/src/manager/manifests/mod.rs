@@ -51,7 +51,12 @@ impl Operator {
             objects.extend(self.priority_class());
             for process in &self.processes {
                 let hook_server = self.hook_server(&process.name);
-                let runnables = process.runnables.iter().chain(&hook_server);
+                let migrator = self.storage_migrator(&process.name)?;
+                let runnables = process
+                    .runnables
+                    .iter()
+                    .chain(&hook_server)
+                    .chain(&migrator);
                 let declared = runnables.flat_map(|runnable| &runnable.declared);
                 objects.extend(rbac::objects(
                     &process.full_name(&self.install),

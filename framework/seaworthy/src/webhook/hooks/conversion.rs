@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::KindHooks;
 use super::three_way_merge::{encode_without_nulls, three_way_merge};
-use crate::api::text;
+use crate::api::{ObjectKey, text};
 use crate::webhook::admission::ResponseReview;
 
 /// With a version's name after it, the annotation that holds the spec as it was in that version.
@@ -121,10 +121,9 @@ impl KindHooks {
             .map(Value::Object)
             .map_err(|error| format!("cannot read a {kind}: {error}"))?;
         self.convert_one(&mut object, desired).map_err(|problem| {
-            format!(
-                "cannot convert {kind} {} to {desired}: {problem}",
-                object["metadata"]["name"]
-            )
+            let field = |name: &str| object["metadata"][name].as_str();
+            let key = ObjectKey::new(field("namespace"), field("name").unwrap_or_default());
+            format!("cannot convert {kind} {key} to {desired}: {problem}")
         })?;
         to_raw_value(&object).map_err(|error| error.to_string())
     }
@@ -180,17 +179,20 @@ fn convert_spec(
     let saved: Option<Value> = saved.and_then(|saved| serde_json::from_str(saved.as_str()?).ok());
 
     let mut converted = run(forward, &spec)?;
-    if let (Some(converted), Some(mut saved)) = (&mut converted, saved)
+    // A spec that cannot be converted leaves an empty one, and comes back as it was.
+    let stands_for_saved = converted.is_none() && spec == json!({});
+    if stands_for_saved {
+        converted = saved;
+    } else if let (Some(converted), Some(mut saved)) = (&mut converted, saved)
         && let Ok(Some(seen)) = run(back, &saved)
         && let Ok(Some(unchanged)) = run(forward, &seen)
     {
         three_way_merge(&mut saved, &unchanged, converted);
         *converted = saved;
     }
-    if converted
-        .as_ref()
-        .is_some_and(|converted| run(back, converted).ok().flatten().as_ref() != Some(&spec))
-    {
+    let comes_back =
+        |converted: &Value| run(back, converted).ok().flatten().as_ref() == Some(&spec);
+    if !stands_for_saved && !converted.as_ref().is_some_and(comes_back) {
         annotations.insert(
             format!("{SAVED_SPEC_PREFIX}{from}"),
             spec.to_string().into(),

@@ -340,12 +340,17 @@ fn with_another_issuer_the_operator_may_only_read_its_secret() -> Outcome {
             .count(),
         3
     );
-    for unwanted in [
-        "kind: Secret",
-        "validatingwebhookconfigurations",
-        "customresourcedefinitions",
-    ] {
+    for unwanted in ["kind: Secret", "validatingwebhookconfigurations"] {
         assert!(!manifests.contains(unwanted), "{unwanted}");
+    }
+    // The storage migration reads the definition, and writes only its status.
+    for object in seaworthy_manifest::read_str("manifests", &manifests)? {
+        let object: Value = object.decode()?;
+        for rule in object["rules"].as_array().into_iter().flatten() {
+            if rule["resources"] == json!(["customresourcedefinitions"]) {
+                assert_eq!(rule["verbs"], json!(["get"]));
+            }
+        }
     }
     Ok(())
 }
