@@ -1,4 +1,5 @@
-//! The example's binary on a real control plane, under the RBAC that it generates.
+//! The example's binary on a real control plane, under the RBAC that it generates, and single passes.
 
 mod day_two;
 mod ledger;
+mod pass;

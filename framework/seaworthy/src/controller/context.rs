@@ -91,6 +91,9 @@ impl Context {
     /// A stock budget counts a Pending replica as a disruption, and so refuses every eviction for ever. This
     /// one allows for the replicas that have had no node for 15 seconds or since a rollout, and is lifted when
     /// only one pod is left and no other is on its way. Declare it with `owns::<PodDisruptionBudget>()`.
+    ///
+    /// A StatefulSet's budget also keeps the verdict's floor, if that is more than one pod and less than all.
+    /// A drain then waits until there is a margin.
     pub async fn budget_disruptions(
         &mut self,
         workload: &impl Replicated,

@@ -11,10 +11,14 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::api::{Api, Patch, WatchEvent};
 use kube::config::Kubeconfig;
+use seaworthy::testing::{Given, Pods};
+use seaworthy::{Operator, Placement, from_json};
 use seaworthy_testkit::NodeSpec;
 use serde_json::{Value, json};
 
-use crate::rig::{GateOptions, Rig, Step, deployment, run, run_alone};
+use crate::rig::{
+    GateOptions, Outcome, Rig, Script, Scripts, Step, deployment, run, run_alone, script_object,
+};
 
 #[test]
 fn a_rollout_finishes_on_one_node_with_any_number_of_replicas() {
@@ -248,4 +252,37 @@ fn a_rollout_takes_down_only_the_pods_that_the_lack_of_nodes_forces() {
         );
         Ok(())
     });
+}
+
+#[test]
+fn an_upgrade_changes_only_max_unavailable_and_an_autoscaler_gets_a_percentage() -> Outcome {
+    let mut autoscaled = deployment("web:1", 3);
+    autoscaled["spec"]["replicas"] = Value::Null;
+    for (server, ready, expected) in [
+        (deployment("web:1", 3), 3, json!(0)),
+        (deployment("web:1", 3), 2, json!(1)),
+        (deployment("web:1", 3), 0, json!(2)),
+        (autoscaled, 2, json!("34%")),
+    ] {
+        // As the last release applied it, with all pods but one.
+        let mut stored = Placement::required().apply_to(from_json(deployment("web:1", 3))?);
+        stored.metadata.annotations = None;
+        let script = script_object(json!({"name": "a"}), one_per_node(server));
+        let controller = Scripts::default().controller("default");
+        let pass = Given::new(Operator::new("scripts", "1.0.0").controller(controller))
+            .yaml(&script.to_string())
+            .child(&stored)
+            .pods::<Deployment>("web", Pods::new().ready(ready).unschedulable(3 - ready))
+            .reconcile::<Script>("a")?;
+        let applied = json!(pass.applied::<Deployment>("web")?)["spec"].take();
+        assert_eq!(
+            applied["strategy"]["rollingUpdate"]["maxUnavailable"], expected,
+            "{pass}"
+        );
+        assert_eq!(
+            applied["template"]["spec"],
+            json!(stored)["spec"]["template"]["spec"]
+        );
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! A PodDisruptionBudget that protects running pods and never blocks a drain for good.
+//! A PodDisruptionBudget that protects running pods, and holds a drain only for a StatefulSet's quorum.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,10 +33,7 @@ impl Children {
             self.keep::<PodDisruptionBudget>(key);
             return Ok(());
         }
-        let available = verdict.available_of_any_revision();
-        let missing =
-            i32::try_from(verdict.desired().saturating_sub(available)).unwrap_or_default();
-        let allowed = (budgeted && available > 1).then_some(missing.saturating_add(1));
+        let allowed = max_unavailable(workload, verdict);
 
         // If a new spec has caused the shortfall, and not an eviction, there is no reason to wait.
         let pods = digest(&workload.pods())?;
@@ -71,6 +68,23 @@ impl Children {
         }
         Ok(())
     }
+}
+
+/// One more than are missing. `None` if there is to be no budget.
+fn max_unavailable(workload: &impl Replicated, verdict: &Verdict) -> Option<i32> {
+    let (desired, floor) = (verdict.desired(), verdict.floor());
+    let available = verdict.available_of_any_revision();
+    let one_more = desired.saturating_sub(available).saturating_add(1);
+    // An evicted member often waits for its volume's node, and the next would take the quorum.
+    let has_quorum_to_keep = workload.is_stateful() && floor > 1 && floor < desired;
+    let count = if has_quorum_to_keep {
+        one_more.min(desired - floor)
+    } else if desired > 1 && available > 1 {
+        one_more
+    } else {
+        return None;
+    };
+    Some(i32::try_from(count).unwrap_or(i32::MAX))
 }
 
 fn budget(workload: &impl Replicated, max_unavailable: i32) -> PodDisruptionBudget {

@@ -20,14 +20,19 @@ mod sealed {
     pub trait Workload {
         fn object_meta(&self) -> &ObjectMeta;
         fn pod_selector(&self) -> Option<&LabelSelector>;
+        fn is_stateful(&self) -> bool;
         /// Its replicas and their template.
         fn pods(&self) -> Option<(Option<i32>, &PodTemplateSpec)>;
     }
 }
 
 macro_rules! workloads {
-    ($($kind:ty),*) => {$(
+    ($($kind:ty => $is_stateful:expr),*) => {$(
         impl sealed::Workload for $kind {
+            fn is_stateful(&self) -> bool {
+                $is_stateful
+            }
+
             fn object_meta(&self) -> &ObjectMeta {
                 &self.metadata
             }
@@ -46,6 +51,10 @@ macro_rules! workloads {
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         impl<W: sealed::Workload> sealed::Workload for $pointer {
+            fn is_stateful(&self) -> bool {
+                W::is_stateful(Deref::deref(self))
+            }
+
             fn object_meta(&self) -> &ObjectMeta {
                 W::object_meta(Deref::deref(self))
             }
@@ -61,5 +70,5 @@ macro_rules! pointers {
     )*};
 }
 
-workloads!(Deployment, StatefulSet);
+workloads!(Deployment => false, StatefulSet => true);
 pointers!(&W, Arc<W>, Box<W>);
