@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use seaworthy::k8s_openapi::api::core::v1::ConfigMap;
 use seaworthy::tokio;
-use seaworthy_testkit::{Cluster, Result};
+use seaworthy_testkit::{Check, Cluster, Result};
 
 const SAMPLE: &str = include_str!("../sample.yaml");
 
@@ -24,4 +24,13 @@ async fn the_sample_becomes_ready_and_the_operator_rests() -> Result {
     cluster
         .assert_quiet("starter", Duration::from_secs(2))
         .await
+}
+
+/// Changes each field of the sample, crashes the operator, restores a backup, and more. It grows
+/// with the resource, and needs no assertion.
+#[tokio::test(crate = "seaworthy::tokio")]
+async fn it_passes_the_check() -> Result {
+    let check = Check::new(env!("CARGO_BIN_EXE_starter"), SAMPLE);
+    println!("{}", check.run().await?);
+    Ok(())
 }

@@ -6,14 +6,17 @@ use std::{
     fs::File,
     ops::Deref,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use kube::{ResourceExt, api::ListParams};
+use parking_lot::Mutex;
 
 use crate::{
     Admin, Fault, Proxy, Sweep, Target,
+    admin::audit::AuditTail,
     control_plane::{API_SERVER, CONTROLLER_MANAGER, ControlPlane, ETCD, Settings},
     error::{Error, IoContext, Result, describe},
     folder::Folder,
@@ -34,6 +37,9 @@ pub struct Cluster {
     kubelet: Kubelet,
     control_plane: ControlPlane,
     admin: Admin,
+    pub(crate) audit: Mutex<AuditTail>,
+    /// Held by the trial of a check that is short of nodes.
+    pub(crate) shortage: Arc<tokio::sync::Mutex<()>>,
     lock: Option<File>,
     /// Removes the folder, if it is a temporary one.
     cleanup: Option<ExitHook>,
@@ -100,10 +106,7 @@ impl Cluster {
             ListParams::default().fields(&format!("spec.serviceAccountName={account}"));
         for pod in self.all::<Pod>().list(&of_account).await? {
             let namespace = pod.namespace().unwrap_or_default();
-            self.kubelet
-                .processes()
-                .act(&namespace, &pod.name_any(), Action::Restart)
-                .await;
+            self.restart_processes(&namespace, &pod.name_any()).await;
         }
         Ok(proxy)
     }
@@ -135,6 +138,12 @@ impl Cluster {
     /// Starts etcd again, with the same data.
     pub async fn start_etcd(&self) -> Result {
         self.control_plane.start_etcd().await
+    }
+
+    /// Kills a hosted pod's processes, if it has any, and starts them again with no back-off.
+    pub(crate) async fn restart_processes(&self, namespace: &str, name: &str) {
+        let processes = self.kubelet.processes();
+        processes.act(namespace, name, Action::Restart).await;
     }
 
     async fn act(&self, namespace: &str, name: &str, action: Action, verb: &str) -> Result {
@@ -289,7 +298,9 @@ impl Builder {
         let cluster = Cluster {
             kubelet,
             control_plane,
+            audit: Mutex::new(admin.audit_tail()),
             admin,
+            shortage: Arc::default(),
             lock: Some(lock),
             cleanup: None,
         };

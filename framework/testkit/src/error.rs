@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use crate::Property;
+
 /// The result of the kit's calls.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -81,6 +83,19 @@ pub enum Error {
         faults: String,
         /// What went wrong.
         cause: Box<Error>,
+    },
+    /// An operator failed a [`Check`](crate::Check).
+    #[error("{report}\n\nTo repeat it: {repeat}")]
+    #[non_exhaustive]
+    Check {
+        /// The property that does not hold.
+        property: Property,
+        /// The seed that shows it.
+        seed: u64,
+        /// The shortest sequence that shows it, and what is wrong at its end.
+        report: String,
+        /// The command that runs that seed of this test.
+        repeat: String,
     },
     /// The control plane's programs could not be fetched or found.
     #[error("{0}")]

@@ -21,9 +21,10 @@
 //! [`Admin`], to which it dereferences.
 //!
 //! A [`Proxy`] stages faults between an operator and the API server, and a [`Sweep`] tries them all
-//! on a scenario.
+//! on a scenario. A [`Check`] needs no scenario: it tests any operator from a sample resource.
 
 mod admin;
+mod check;
 mod cluster;
 mod control_plane;
 #[doc(hidden)]
@@ -47,6 +48,7 @@ pub use kube;
 pub use self::control_plane::binaries::Package;
 pub use self::{
     admin::{Admin, account::Account, audit::Write, backup::Backup, nodes::NodeSpec},
+    check::{Check, Checked, Property, Seeds},
     cluster::{Builder, Cluster},
     control_plane::{binaries::fetch_binaries, restore::EtcdBackup},
     error::{Error, Result},

@@ -1,5 +1,6 @@
 //! The example's binary on a real control plane, installed from its own manifests.
 
+mod check;
 mod diff;
 mod replicas;
 mod restored_lease;

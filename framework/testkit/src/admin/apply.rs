@@ -75,7 +75,7 @@ impl Admin {
         })
     }
 
-    pub(super) async fn apply_all(&self, objects: &[Object]) -> Result {
+    pub(crate) async fn apply_all(&self, objects: &[Object]) -> Result {
         let params = PatchParams::apply(MANAGER).force().validation_strict();
         for object in objects {
             let patch = Patch::Apply(object.decode::<Value>().map_err(invalid)?);
@@ -133,10 +133,10 @@ impl Admin {
     }
 }
 
-pub(super) fn read(name: &str, text: &str) -> Result<Vec<Object>> {
+pub(crate) fn read(name: &str, text: &str) -> Result<Vec<Object>> {
     seaworthy_manifest::read_str(name, text).map_err(invalid)
 }
 
-fn invalid(error: seaworthy_manifest::Error) -> Error {
+pub(crate) fn invalid(error: seaworthy_manifest::Error) -> Error {
     Error::Invalid(error.to_string())
 }

@@ -39,7 +39,7 @@ pub struct Write {
     pub code: u16,
     /// When the API server received the request.
     pub received: SystemTime,
-    pub(super) api_version: String,
+    pub(crate) api_version: String,
 }
 
 impl Write {
@@ -117,6 +117,13 @@ impl Admin {
         }
     }
 
+    pub(crate) fn audit_tail(&self) -> AuditTail {
+        AuditTail {
+            reader: self.audit(),
+            writes: Vec::new(),
+        }
+    }
+
     fn audit(&self) -> AuditReader {
         AuditReader {
             path: self.folder.audit_log(),
@@ -144,6 +151,20 @@ fn not_quiet(who: &str, writes: &[Write]) -> Error {
         who: who.into(),
         writes: format!("{} writes{shown}", writes.len()),
         explanation: String::new(),
+    }
+}
+
+/// The log for many who follow it, parsed once.
+pub(crate) struct AuditTail {
+    reader: AuditReader,
+    writes: Vec<Write>,
+}
+
+impl AuditTail {
+    /// Every write so far, oldest first.
+    pub(crate) fn writes(&mut self) -> Result<&[Write]> {
+        self.writes.extend(self.reader.read("")?);
+        Ok(&self.writes)
     }
 }
 

@@ -43,6 +43,10 @@ impl Backup {
         Ok(Self { objects })
     }
 
+    pub(crate) fn of(objects: Vec<DynamicObject>) -> Self {
+        Self { objects }
+    }
+
     /// All that it holds.
     pub fn objects(&self) -> &[DynamicObject] {
         &self.objects

@@ -42,7 +42,7 @@ impl Admin {
         Ok(image)
     }
 
-    async fn manifests(&self, program: &Path, image: &str) -> Result<Vec<Object>> {
+    pub(crate) async fn manifests(&self, program: &Path, image: &str) -> Result<Vec<Object>> {
         let scratch = tempfile::tempdir_in(self.folder.state("")).cannot("write to", self.dir())?;
         let output = scratch.path().join("output");
         let errors = scratch.path().join("errors");

@@ -6,7 +6,7 @@
 //! resizes, ServiceAccounts, and the explanation that a failed test prints.
 
 pub(crate) mod account;
-mod apply;
+pub(crate) mod apply;
 pub(crate) mod audit;
 pub(crate) mod backup;
 mod explain;

@@ -126,15 +126,19 @@ impl Admin {
 
     /// Adds those of `node-1` to `node-COUNT` that are missing.
     pub(crate) async fn add_default_nodes(&self, count: usize) -> Result {
-        let add = |number| async move {
-            let spec = NodeSpec::new(format!("node-{number}"));
+        let specs = (1..=count).map(|number| NodeSpec::new(format!("node-{number}")));
+        self.add_missing_nodes(specs.collect()).await
+    }
+
+    pub(crate) async fn add_missing_nodes(&self, specs: Vec<NodeSpec>) -> Result {
+        let add = |spec: NodeSpec| async move {
             match self.create_node(&spec).await {
                 Err(error) if code(&error) == Some(409) => Ok(()),
                 Err(error) => Err(error).cannot(format!("add node {}", spec.name)),
                 Ok(()) => self.wait_until_usable(&spec.name).await,
             }
         };
-        stream::iter(1..=count)
+        stream::iter(specs)
             .map(add)
             .buffer_unordered(32)
             .try_collect()

@@ -94,6 +94,8 @@ pub struct Injected {
 struct Traffic {
     state: watch::Sender<FaultRules>,
     log: Mutex<Vec<Request>>,
+    /// A resource, and the version at which to answer its next list.
+    rewind: Mutex<Option<(String, String)>>,
 }
 
 #[derive(Default)]
@@ -170,6 +172,12 @@ impl Proxy {
     /// The server's address for a pod's kubeconfig, by which the proxy tells who asks.
     pub(crate) fn url_for(&self, namespace: &str, pod: &str) -> String {
         format!("https://{}{POD_PREFIX}{namespace}/{pod}", self.address)
+    }
+
+    /// Answers the next list of `resource` that allows it as an API server would whose cache is
+    /// still at `version`.
+    pub(crate) fn rewind_next_list(&self, resource: &str, version: &str) {
+        *self.traffic.rewind.lock() = Some((resource.into(), version.into()));
     }
 
     pub(crate) fn read_log<T>(&self, read: impl FnOnce(&[Request]) -> T) -> T {

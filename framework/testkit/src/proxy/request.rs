@@ -1,6 +1,6 @@
 //! A request as the proxy sees it, and the choice of those that a fault hits.
 
-use std::{fmt, time::SystemTime};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use hyper::Method;
 
@@ -31,6 +31,8 @@ pub struct Request {
     pub received: SystemTime,
     /// The fault that hit it.
     pub fault: Option<ApiFault>,
+    /// The same for two requests with the same body.
+    pub(crate) body_hash: u64,
 }
 
 impl Request {
@@ -71,7 +73,17 @@ impl Request {
             query: query.into(),
             received: SystemTime::now(),
             fault: None,
+            body_hash: 0,
         }
+    }
+
+    /// Whether it is a list that any API server may answer from its cache, however old.
+    pub(crate) fn accepts_stale_list(&self) -> bool {
+        self.verb == "list"
+            && self
+                .query
+                .split('&')
+                .any(|pair| pair == "resourceVersion=0")
     }
 
     /// Whether it is one of [`Requests::writes`].
@@ -104,6 +116,16 @@ pub struct Requests {
     skip: usize,
     every: usize,
     times: usize,
+    filter: Option<Filter>,
+}
+
+#[derive(Clone)]
+struct Filter(Arc<dyn Fn(&Request) -> bool + Send + Sync>);
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Filter")
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -180,6 +202,15 @@ impl Requests {
         self
     }
 
+    /// Only those that `accepts`, which is asked last, and once for each write.
+    pub(crate) fn filtered(
+        mut self,
+        accepts: impl Fn(&Request) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.filter = Some(Filter(Arc::new(accepts)));
+        self
+    }
+
     fn new(verbs: Verbs) -> Self {
         Self {
             verbs,
@@ -189,6 +220,7 @@ impl Requests {
             skip: 0,
             every: 1,
             times: usize::MAX,
+            filter: None,
         }
     }
 
@@ -221,7 +253,8 @@ impl Requests {
             }
         };
         let of_pod = self.pod.as_ref().is_none_or(|pod| *pod == request.pod);
-        of_verb && of_resource && of_pod && request.query.contains(&self.query)
+        let passes = || self.filter.as_ref().is_none_or(|filter| filter.0(request));
+        of_verb && of_resource && of_pod && request.query.contains(&self.query) && passes()
     }
 }
 

@@ -1,6 +1,11 @@
 //! Passes requests on to the API server, or does to them what a fault says.
 
-use std::{fs, net::SocketAddr, sync::Arc};
+use std::{
+    fs,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures::stream;
@@ -62,6 +67,21 @@ pub(super) fn start(
 }
 
 impl ProxyServer {
+    fn query_for(&self, request: &Request) -> String {
+        let is_due = |(resource, _): &mut (String, String)| {
+            *resource == request.resource && request.accepts_stale_list()
+        };
+        let Some((_, version)) = self.traffic.rewind.lock().take_if(is_due) else {
+            return request.query.clone();
+        };
+        let others = request
+            .query
+            .split('&')
+            .filter(|pair| !pair.starts_with("resourceVersion"));
+        let others = others.collect::<Vec<_>>().join("&");
+        format!("{others}&resourceVersion={version}&resourceVersionMatch=Exact")
+    }
+
     async fn answer(
         self: Arc<Self>,
         incoming: hyper::Request<Incoming>,
@@ -71,12 +91,18 @@ impl ProxyServer {
         let query = head.uri.query().unwrap_or_default();
         let mut request = Request::parse(pod, &head.method, path, query);
         head.headers.remove(header::HOST);
-        let url = format!("https://{}/{path}?{}", self.api_server, request.query);
+        let url = format!(
+            "https://{}/{path}?{}",
+            self.api_server,
+            self.query_for(&request)
+        );
         let outgoing = self
             .client
             .request(head.method.clone(), url)
             .headers(head.headers.clone());
-        let outgoing = outgoing.body(body.collect().await?.to_bytes());
+        let body = body.collect().await?.to_bytes();
+        request.body_hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&body);
+        let outgoing = outgoing.body(body);
 
         // One step under the state's lock, so that the log has the order in which rules counted.
         let mut changes = self.traffic.state.subscribe();

@@ -5,7 +5,7 @@
 //! [`Trial`] in a new namespace, and `state` makes its objects comparable with the reference's.
 
 mod plan;
-mod state;
+pub(crate) mod state;
 mod trial;
 
 use std::{fmt, time::Duration};

@@ -1,6 +1,6 @@
 //! Makes the objects of two trials comparable, and says how they differ.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
 
 use serde_json::{Map, Value};
 
@@ -21,7 +21,7 @@ const INCIDENTAL: [&str; 7] = [
 
 /// A map from `RESOURCE NAMESPACE/NAME` to each object, without what is `ignored` or incidental to
 /// `trial`.
-pub(super) fn comparable(objects: Vec<(String, Value)>, trial: &str, ignored: &[String]) -> Value {
+pub(crate) fn comparable(objects: Vec<(String, Value)>, trial: &str, ignored: &[String]) -> Value {
     let mut titled = Vec::new();
     for (resource, mut object) in objects {
         let ignored = ignored.iter().map(String::as_str);
@@ -53,51 +53,76 @@ pub(super) fn comparable(objects: Vec<(String, Value)>, trial: &str, ignored: &[
     state.into()
 }
 
-/// The fields in which `found` is not as `expected`, if any.
-pub(super) fn difference(expected: &Value, found: &Value) -> Option<String> {
-    let mut lines = Vec::new();
-    compare("", expected, found, &mut lines);
-    if lines.is_empty() {
-        return None;
-    }
-    let more = lines.len().saturating_sub(MAX_SHOWN_FIELDS);
-    lines.truncate(MAX_SHOWN_FIELDS);
-    if more > 0 {
-        lines.push(format!("and {more} more"));
-    }
-    let lines = lines.join("\n  ");
-    Some(format!("another state than without faults:\n  {lines}"))
+/// One field that is not as expected. Null stands for absent.
+pub(crate) struct Difference {
+    /// The object's title, and then the keys and indexes within it.
+    pub(crate) path: Vec<String>,
+    pub(crate) expected: Value,
+    pub(crate) found: Value,
 }
 
-fn compare(path: &str, expected: &Value, found: &Value, lines: &mut Vec<String>) {
-    let brief = |value: &Value| value.to_string().chars().take(300).collect::<String>();
-    let mut descend = |step: &str, expected: &Value, found: &Value| {
-        let path = format!("{path}/{step}");
-        compare(path.trim_start_matches('/'), expected, found, lines);
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let brief = |value: &Value| value.to_string().chars().take(300).collect::<String>();
+        let path = self.path.join("/");
+        match (&self.expected, &self.found) {
+            (Value::Null, found) => write!(f, "{path} is extra: {}", brief(found)),
+            (_, Value::Null) => write!(f, "{path} is missing"),
+            (expected, found) => write!(f, "{path} is {}, not {}", brief(found), brief(expected)),
+        }
+    }
+}
+
+/// The fields in which `found` is not as `expected`, if any.
+pub(super) fn difference(expected: &Value, found: &Value) -> Option<String> {
+    let differences = differences(expected, found);
+    let lines = listed(&differences);
+    (!differences.is_empty()).then(|| format!("another state than without faults:{lines}"))
+}
+
+pub(crate) fn differences(expected: &Value, found: &Value) -> Vec<Difference> {
+    let mut differences = Vec::new();
+    compare(&mut Vec::new(), expected, found, &mut differences);
+    differences
+}
+
+/// The first of these, each on a new, indented line.
+pub(crate) fn listed(items: &[impl fmt::Display]) -> String {
+    let shown = items.iter().take(MAX_SHOWN_FIELDS);
+    let lines: String = shown.map(|item| format!("\n  {item}")).collect();
+    match items.len().saturating_sub(MAX_SHOWN_FIELDS) {
+        0 => lines,
+        more => format!("{lines}\n  and {more} more"),
+    }
+}
+
+fn compare(path: &mut Vec<String>, expected: &Value, found: &Value, all: &mut Vec<Difference>) {
+    let mut descend = |step: String, expected: &Value, found: &Value| {
+        path.push(step);
+        compare(path, expected, found, all);
+        path.pop();
     };
     match (expected, found) {
         _ if expected == found => {}
         (Value::Object(left), Value::Object(right)) => {
             for key in BTreeMap::from_iter(left.iter().chain(right)).into_keys() {
-                descend(key, &expected[key], &found[key]);
+                descend(key.clone(), &expected[key], &found[key]);
             }
         }
         (Value::Array(left), Value::Array(right)) if left.len() == right.len() => {
             for index in 0..left.len() {
-                descend(&index.to_string(), &left[index], &right[index]);
+                descend(index.to_string(), &left[index], &right[index]);
             }
         }
-        (Value::Null, _) => lines.push(format!("{path} is extra: {}", brief(found))),
-        (_, Value::Null) => lines.push(format!("{path} is missing")),
-        _ => lines.push(format!(
-            "{path} is {}, not {}",
-            brief(found),
-            brief(expected)
-        )),
+        _ => all.push(Difference {
+            path: path.clone(),
+            expected: expected.clone(),
+            found: found.clone(),
+        }),
     }
 }
 
-fn remove(object: &mut Value, pointer: &str) {
+pub(crate) fn remove(object: &mut Value, pointer: &str) {
     if let Some((parent, key)) = pointer.rsplit_once('/')
         && let Some(Value::Object(fields)) = object.pointer_mut(parent)
     {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod certificates;
+mod check;
 mod continuity;
 mod crashes;
 mod fixture;
