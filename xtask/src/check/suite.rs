@@ -19,6 +19,8 @@ const UNSPLIT: [&str; 2] = ["live", "ec2"];
 const LONGEST: &[&str] = &[
     "live (",
     "ec2 (",
+    "each_broken_operator",
+    "passes_the_check",
     "follow_every_change",
     "helms_own_chart",
     "no_crash",

@@ -35,6 +35,37 @@ fn a_member_restarts_only_while_a_majority_stays() -> Result {
 }
 
 #[test]
+fn a_name_clash_grows_no_claim_of_the_other_workload() -> Result {
+    let theirs = "
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: ledger}, spec: {selector: {}, template: {}}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data-ledger-0}
+spec: {resources: {requests: {storage: 1Mi}}}
+status: {phase: Bound, capacity: {storage: 1Mi}}";
+    let given = Given::new(operator()).yaml(SAMPLE).yaml(theirs);
+    let pass = given.reconcile::<Database>("ledger")?;
+    assert_eq!(pass.condition("Ready").unwrap().reason, "NotOurs", "{pass}");
+    assert!(!pass.writes().concat().contains("data-ledger-0"), "{pass}");
+    Ok(())
+}
+
+#[test]
+fn a_budget_tightens_with_a_scale_down_while_a_member_starts() -> Result {
+    let five = pass_with(5, Pods::new().ready(4).unschedulable(1))?;
+    let wide = five.applied::<PodDisruptionBudget>("ledger")?;
+    let given = || Given::new(operator()).yaml(SAMPLE).child(&wide);
+    let first = given().reconcile::<Database>("ledger")?;
+    let pods = Pods::new().ready(2).starting(1);
+    let three = given().after(&first).pods::<StatefulSet>("ledger", pods);
+    let three = three.reconcile::<Database>("ledger")?;
+    let budget = json!(three.object::<PodDisruptionBudget>("ledger")?);
+    assert_eq!(budget["spec"]["maxUnavailable"], 1, "{three}");
+    Ok(())
+}
+
+#[test]
 fn a_drain_never_takes_the_majority() -> Result {
     // Two members have no majority to keep, and go one at a time.
     for (ready, without_node, max_unavailable) in

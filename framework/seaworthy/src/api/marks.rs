@@ -31,7 +31,8 @@ pub(crate) const GROW_WHEN_BOUND: &str = "seaworthy.dev/grow-when-bound";
 pub(crate) const FIRST_RESTART: &str = "seaworthy.dev/first-restart";
 /// On a Deployment that is yet to be applied: its `maxUnavailable` is to follow the nodes. It is not stored.
 pub(crate) const FOLLOWS_NODES: &str = "seaworthy.dev/follows-nodes";
-/// `true` on such a Deployment while its `maxUnavailable` is raised for a rollout that was blocked.
+/// On such a Deployment, while its `maxUnavailable` is raised for a rollout that was blocked: how many
+/// new pods were available then.
 pub(crate) const MADE_ROOM: &str = "seaworthy.dev/made-room";
 /// On a resource: it gets no pass, unless it is being deleted.
 pub(crate) const PAUSE: &str = "seaworthy.dev/paused";

@@ -250,6 +250,20 @@ fn a_rollout_takes_down_only_the_pods_that_the_lack_of_nodes_forces() {
             fewest_available(rig, asking("web:large", 4, "3500m"), "Ready").await?,
             3
         );
+
+        // So does one that fits a single node.
+        let mut picky = asking("web:picky", 4, "100m");
+        picky["spec"]["template"]["spec"]["nodeSelector"] =
+            json!({"kubernetes.io/hostname": "second"});
+        rig.put("a", one_per_node(picky)).await?;
+        let has_made_room = |server: &Deployment| {
+            let mark = server.annotations().get("seaworthy.dev/made-room");
+            has_three(server) && mark.is_some_and(|new_pods| new_pods == "1")
+        };
+        rig.wait_for(&deployments, "web", "to lose a pod", has_made_room)
+            .await?;
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        assert!(has_three(&deployments.get("web").await?));
         Ok(())
     });
 }

@@ -98,7 +98,7 @@ impl Children {
     }
 
     /// Grows the claims that were left out when the others grew: one that had no volume, since only
-    /// a bound claim can grow, and one that a scale-up has brought back.
+    /// a bound claim can grow, one that a scale-up has brought back, and one of an earlier owner.
     pub(crate) async fn grow_late_claims(&self, kind: &Kind, set: &Entry) -> Result {
         let spec = &set.view::<StatefulSet>(kind)?.spec;
         let state = (

@@ -39,14 +39,8 @@ impl Children {
                 .create_from_deleted(kind, draft, &deleted)
                 .await
                 .map(Some),
-            // The operator has restarted since the deletion, or somebody else deleted it. Or it is
-            // new, and may find the claims of an earlier owner.
-            None => {
-                let name = kind.describe(&draft.key);
-                self.grow_claims(&name, &draft.object, &draft.object)
-                    .await?;
-                create_from_pods(&self.pass, kind, draft).await
-            }
+            // The operator has restarted since the deletion, or somebody else deleted it.
+            None => create_from_pods(&self.pass, kind, draft).await,
         }
     }
 

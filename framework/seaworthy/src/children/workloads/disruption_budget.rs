@@ -29,8 +29,15 @@ impl Children {
         let key = ObjectKey::new(metadata.namespace.as_deref(), name);
         let short_since = self.memory.lock().short_budgets.remove(&key);
         let budgeted = verdict.desired() > 1;
+        let present = present(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
         if budgeted && verdict.state() == State::Progressing {
-            self.keep::<PodDisruptionBudget>(key);
+            match (present, above_quorum(workload, verdict)) {
+                // It was made for more replicas.
+                (Some(IntOrString::Int(present)), Some(spare)) if present > spare => {
+                    self.apply(budget(workload, spare)).await?;
+                }
+                _ => self.keep::<PodDisruptionBudget>(key),
+            }
             return Ok(());
         }
         let allowed = max_unavailable(workload, verdict);
@@ -42,7 +49,6 @@ impl Children {
             .lock()
             .budgeted_pods
             .insert(key.clone(), pods.clone());
-        let present = present(&key)?.and_then(|budget| budget.spec.clone()?.max_unavailable);
         let would_relax = match present {
             Some(IntOrString::Int(present)) => allowed.is_none_or(|allowed| allowed > present),
             _ => false,
@@ -72,19 +78,21 @@ impl Children {
 
 /// One more than are missing. `None` if there is to be no budget.
 fn max_unavailable(workload: &impl Replicated, verdict: &Verdict) -> Option<i32> {
-    let (desired, floor) = (verdict.desired(), verdict.floor());
     let available = verdict.available_of_any_revision();
-    let one_more = desired.saturating_sub(available).saturating_add(1);
-    // An evicted member often waits for its volume's node, and the next would take the quorum.
+    let missing = verdict.desired().saturating_sub(available);
+    let one_more = i32::try_from(missing).unwrap_or(i32::MAX).saturating_add(1);
+    match above_quorum(workload, verdict) {
+        Some(spare) => Some(one_more.min(spare)),
+        None => (verdict.desired() > 1 && available > 1).then_some(one_more),
+    }
+}
+
+/// How many members a StatefulSet has above its floor, if that is a quorum to keep. An evicted member
+/// often waits for its volume's node, and the next would take the quorum.
+fn above_quorum(workload: &impl Replicated, verdict: &Verdict) -> Option<i32> {
+    let (desired, floor) = (verdict.desired(), verdict.floor());
     let has_quorum_to_keep = workload.is_stateful() && floor > 1 && floor < desired;
-    let count = if has_quorum_to_keep {
-        one_more.min(desired - floor)
-    } else if desired > 1 && available > 1 {
-        one_more
-    } else {
-        return None;
-    };
-    Some(i32::try_from(count).unwrap_or(i32::MAX))
+    has_quorum_to_keep.then(|| i32::try_from(desired - floor).unwrap_or(i32::MAX))
 }
 
 fn budget(workload: &impl Replicated, max_unavailable: i32) -> PodDisruptionBudget {

@@ -38,8 +38,8 @@ pub(crate) struct Blocked {
 struct Floor {
     /// How many pods stay available.
     pods: u32,
-    /// Whether that has been lowered for the present rollout.
-    is_lowered: bool,
+    /// If that has been lowered for the present rollout: how many new pods were available then.
+    lowered_at: Option<u32>,
 }
 
 impl Children {
@@ -69,9 +69,9 @@ impl Children {
             live["kind"] = "Deployment".into();
             let floor = self.next_floor(&key, &live).await?;
             max_unavailable = floor.max_unavailable(replicas, replicas_of(&live));
-            if floor.is_lowered {
+            if let Some(new_pods) = floor.lowered_at {
                 let annotations = wanted.annotations_mut();
-                annotations.insert(MADE_ROOM.to_owned(), "true".to_owned());
+                annotations.insert(MADE_ROOM.to_owned(), new_pods.to_string());
             }
         }
         if let Some(rolling) = rolling_update(wanted) {
@@ -127,9 +127,10 @@ impl Floor {
             .as_u64()
             .or_else(|| Some(percent()? * u64::from(replicas) / 100));
         let count = u32::try_from(count.unwrap_or(0)).unwrap_or(u32::MAX);
+        let made_room = live["metadata"]["annotations"][MADE_ROOM].as_str();
         Self {
             pods: replicas.saturating_sub(count),
-            is_lowered: live["metadata"]["annotations"][MADE_ROOM] == "true",
+            lowered_at: made_room.and_then(|count| count.parse().ok()),
         }
     }
 
@@ -140,17 +141,18 @@ impl Floor {
             Reason::Unschedulable | Reason::BelowFloor => placed(members),
             _ => self.pods.max(with_node),
         };
-        let is_lowered = false;
-        Self { pods, is_lowered }
+        let lowered_at = None;
+        Self { pods, lowered_at }
     }
 
     /// The floor that lets a blocked rollout go on, and for how long it must have been blocked.
     fn to_unblock(self, verdict: &Verdict, members: &[Member]) -> Option<(Self, Duration)> {
         let new_template_runs = verdict.available() > 0;
-        // So a template that fits no node, or that is refused, costs one pod.
+        // So a template that fits too few nodes, or that is refused, costs one pod.
+        let has_helped = |new_pods| new_template_runs && new_pods != verdict.available();
         let may_lower = match verdict.reason() {
-            Reason::RolloutBlocked => new_template_runs || !self.is_lowered,
-            Reason::CreateRefused => !self.is_lowered,
+            Reason::RolloutBlocked => self.lowered_at.is_none_or(has_helped),
+            Reason::CreateRefused => self.lowered_at.is_none(),
             _ => false,
         };
         let placed = placed(members);
@@ -162,8 +164,8 @@ impl Floor {
         } else {
             (placed.saturating_sub(1).max(1), BLOCKED_DELAY)
         };
-        let is_lowered = true;
-        (may_lower && pods < self.pods).then_some((Self { pods, is_lowered }, delay))
+        let lowered_at = Some(verdict.available());
+        (may_lower && pods < self.pods).then_some((Self { pods, lowered_at }, delay))
     }
 
     /// Without `wanted` replicas it is a percentage, which leaves a pod whatever an autoscaler does.

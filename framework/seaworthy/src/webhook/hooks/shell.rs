@@ -6,6 +6,7 @@
 
 use std::net::IpAddr;
 
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::core::v1::{Namespace, Secret, Service};
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -46,7 +47,7 @@ impl HookSet {
             Err(why) => {
                 return tracing::warn!(
                     why,
-                    "the webhooks are not served from this shell, since this is not the local cluster"
+                    "the webhooks are not served from this shell, which takes an admin of the local cluster"
                 );
             }
         };
@@ -219,9 +220,29 @@ async fn local_client(config: &kube::Config) -> Result<kube::Client, String> {
     let service = services.get("kubernetes").await;
     let service = service.map_err(|error| error::cause(&error))?;
     match service.spec.and_then(|spec| spec.cluster_ip) {
-        Some(address) if is_loopback(&address) => Ok(client),
-        _ => Err("its Services are not on this machine".to_owned()),
+        Some(address) if is_loopback(&address) => {}
+        _ => return Err("its Services are not on this machine".to_owned()),
     }
+    match is_admin(&client).await {
+        Ok(true) => Ok(client),
+        Ok(false) => Err("this user's rights are limited".to_owned()),
+        Err(error) => Err(error::cause(&error)),
+    }
+}
+
+/// An operator's own role does not let it make namespaces, Services and registrations.
+async fn is_admin(client: &kube::Client) -> kube::Result<bool> {
+    let everything = ResourceAttributes {
+        group: Some("*".to_owned()),
+        resource: Some("*".to_owned()),
+        verb: Some("*".to_owned()),
+        ..ResourceAttributes::default()
+    };
+    let mut review = SelfSubjectAccessReview::default();
+    review.spec.resource_attributes = Some(everything);
+    let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
+    let answer = reviews.create(&PostParams::default(), &review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 /// It fails open, so that a shell which was killed blocks no request.

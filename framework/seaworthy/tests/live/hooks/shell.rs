@@ -104,6 +104,8 @@ fn a_shell_serves_the_local_cluster_only_and_leaves_an_install_whole() {
             .await?;
         assert!(install.status.success(), "{install:?}");
 
+        the_operators_own_role_gets_no_webhooks(rig).await?;
+
         // Its pod only pretends to run, so the shell gets the calls.
         let shell = Shell::serving(rig).await?;
         hooks_work(rig).await?;
@@ -154,6 +156,21 @@ async fn fallback(rig: &Rig<'_>) -> kube::Result<Option<String>> {
     Ok(service
         .annotations_mut()
         .remove("seaworthy.dev/fallback-port"))
+}
+
+async fn the_operators_own_role_gets_no_webhooks(rig: &Rig<'_>) -> Outcome {
+    // So that it can tell that the cluster is the local one.
+    rig.apply_object(&json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": "disks-view"},
+        "roleRef": {"kind": "ClusterRole", "name": "system:aggregate-to-view"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": NAME, "name": NAME}],
+    }))
+    .await?;
+    let account = rig.service_account(NAME, NAME).await?;
+    let shell = Shell::start(rig, account.kubeconfig())?;
+    shell.wait_to_say(rig, "rights are limited").await
 }
 
 /// Through `kubectl proxy` or `ssh -L`, any cluster is on loopback.
