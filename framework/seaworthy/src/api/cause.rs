@@ -54,6 +54,18 @@ fn stop_for(error: &(dyn StdError + 'static), context: Option<&Stop>) -> Stop {
     Stop::new(class, reason, text::chain(error))
 }
 
+/// The API server answers 500 to an apply that it cannot decode.
+fn is_malformed(error: &Error) -> bool {
+    let message = error.to_string();
+    let signs = [
+        "failed to create typed patch object",
+        "quantities must match the regular expression",
+        "unable to parse numeric part of quantity",
+        "unable to parse quantity's suffix",
+    ];
+    signs.iter().any(|sign| message.contains(sign))
+}
+
 fn classify(error: Option<&Error>) -> (Class, &'static str) {
     match error {
         Some(Error::Decode { .. }) => (Class::Terminal, "Undecodable"),
@@ -63,6 +75,7 @@ fn classify(error: Option<&Error>) -> (Class, &'static str) {
             Some(409) => (Class::Stale, "Conflict"),
             // An admission policy can be the cause, and can change unseen, so this is retried.
             Some(400 | 413 | 422) => (Class::Retry, REFUSED),
+            Some(500) if is_malformed(request) => (Class::Retry, REFUSED),
             _ => (Class::Retry, "RequestFailed"),
         },
         None => (Class::Retry, "ReconcileFailed"),

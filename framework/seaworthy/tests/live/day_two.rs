@@ -197,6 +197,8 @@ fn volumes_grow_without_a_restart_and_what_cannot_be_done_is_refused() {
         );
         rig.put("a", with_volume("500Mi", 3)).await?;
         rig.expect("a", "Stalled", true, "CannotShrink").await;
+        rig.put("a", with_volume("3GB", 3)).await?;
+        rig.expect("a", "Stalled", true, "Refused").await;
 
         // The operator ends after the first claim: the three before that are dry runs.
         let expands = Patch::Merge(json!({"allowVolumeExpansion": true}));
