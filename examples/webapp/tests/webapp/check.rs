@@ -9,6 +9,9 @@ async fn it_passes_the_check() -> Result {
         env!("CARGO_BIN_EXE_webapp"),
         include_str!("../../shop.yaml"),
     );
-    println!("{}", check.seeds(0..2).run().await?);
+    // A short one, with changes under crashes.
+    let checked = check.seeds(21..22).run().await?;
+    println!("{checked}");
+    assert!(checked.sequences > 0);
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 mod command;
 mod operator;
+mod pass;
 mod variant;
 
 use std::time::Duration;

@@ -30,12 +30,14 @@ pub(super) struct Knowledge {
 }
 
 /// The state of a resource that was created with a spec, and left alone.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Reference {
     pub(super) spec: Value,
     pub(super) snapshot: Snapshot,
     /// How long nothing had changed when it was taken.
     pub(super) held: Duration,
+    /// Whether another of its spec has shown what is generated.
+    pub(super) is_repeated: bool,
     /// The longest that the operator paused before it went on.
     pub(super) longest_pause: Duration,
     /// The operator's writes that the API server kept refusing.

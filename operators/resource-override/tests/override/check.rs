@@ -5,6 +5,9 @@ use seaworthy_testkit::{Check, Result};
 #[tokio::test]
 async fn it_passes_the_check() -> Result {
     let check = Check::new(crate::BINARY, include_str!("cluster.yaml"));
-    println!("{}", check.seeds(0..2).run().await?);
+    // A short one, with changes under crashes.
+    let checked = check.seeds(21..22).run().await?;
+    println!("{checked}");
+    assert!(checked.sequences > 0);
     Ok(())
 }

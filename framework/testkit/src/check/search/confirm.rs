@@ -29,6 +29,7 @@ impl Search<'_> {
                 sequence.seed
             );
             tracing::debug!("{:?}: {}", failure.story, failure.detail);
+            // The first reference may have been hasty, or may differ in what is generated.
             let has_learned = failure.rests_on_a_reference()
                 && self.take_again(&failure.spec, self.pace.hold).await?;
             let (plan, outcome) = self.repeat(sequence, self.pace).await?;
@@ -101,7 +102,7 @@ impl Search<'_> {
                 || renewed.contains(&failure.spec)
                 || reference
                     .as_ref()
-                    .is_none_or(|reference| reference.held >= patience);
+                    .is_none_or(|reference| reference.is_repeated && reference.held >= patience);
             if is_certain {
                 return Ok((plan, outcome));
             }

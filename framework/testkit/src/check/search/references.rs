@@ -51,13 +51,11 @@ impl Search<'_> {
             .max(self.pace.hold * 2)
             .min(self.check.patience);
         self.knowledge.set_reference(&sample.spec, Some(first));
-        match failure {
-            Some(failure) => {
-                let suspicion = self.suspicion(0, Vec::new(), failure);
-                self.investigate(&suspicion.sequence.clone(), suspicion)
-                    .await?;
-            }
-            None => drop(self.take_again(&sample.spec, self.pace.hold).await?),
+        self.take_again(&sample.spec, self.pace.hold).await?;
+        if let Some(failure) = failure {
+            let suspicion = self.suspicion(0, Vec::new(), failure);
+            self.investigate(&suspicion.sequence.clone(), suspicion)
+                .await?;
         }
         if sample.can_be_copied() {
             self.width = SIDE_BY_SIDE;
@@ -129,9 +127,18 @@ impl Search<'_> {
         };
         let known = self.knowledge.generated.clone();
         self.knowledge.generated.learn(&old.snapshot, &new.snapshot);
-        if new.held >= old.held {
-            self.knowledge.set_reference(spec, Some(new));
-        }
+        let better = if new.held >= old.held {
+            new
+        } else {
+            Reference::clone(&old)
+        };
+        self.knowledge.set_reference(
+            spec,
+            Some(Reference {
+                is_repeated: true,
+                ..better
+            }),
+        );
         Ok(known != self.knowledge.generated)
     }
 

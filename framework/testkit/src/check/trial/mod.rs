@@ -1,12 +1,15 @@
 //! Runs one sequence on one resource.
 //!
-//! `steps` has what each step does and expects, `writes` its requests, and `disturb` what happens to
-//! the operator meanwhile. A step ends in a `wait` for what it expects. That follows the audit log
-//! (`activity`), and takes a snapshot (`look`) only after a write.
+//! `steps` has what each step does and expects, with `changes`, `losses` and `no_node` for the longer
+//! ones. `writes` has their requests, and `disturb` what happens to the operator meanwhile. A step
+//! ends in a `wait` for what it expects. That follows the audit log (`activity`), and takes a
+//! snapshot (`look`) only after a write.
 
 mod activity;
+mod changes;
 mod disturb;
 mod look;
+mod losses;
 mod no_node;
 mod steps;
 mod wait;
@@ -227,6 +230,7 @@ impl<'a> Trial<'a> {
             spec: spec.clone(),
             snapshot: self.snapshot.clone(),
             held: hold,
+            is_repeated: false,
             longest_pause: self.longest_pause,
             refused_writes: self.activity.refused_writes(),
         };

@@ -113,10 +113,13 @@ impl Trial<'_> {
             if is_calm && idle >= if found.is_empty() { needed } else { patience } {
                 break symptom;
             }
-            let is_writing = self.activity.last_operator_write.elapsed() < patience && repeats > 2;
+            // Beside a problem, a slow heartbeat is the lesser fault.
+            let enough = if found.is_empty() { 3 } else { 12 };
+            let is_writing =
+                self.activity.last_operator_write.elapsed() < patience && repeats >= enough;
             let is_looping =
                 repeats >= MAX_REPEATS + REPEATS_FOR_AN_OBJECT * self.snapshot.objects.len();
-            if must_settle && (is_looping || (is_late && is_writing && found.is_empty())) {
+            if must_settle && (is_looping || (is_late && is_writing)) {
                 let repeats = self
                     .activity
                     .repeats
