@@ -64,7 +64,8 @@ impl Trial<'_> {
         let began = Instant::now();
         let mut looked: Option<Instant> = None;
         let mut found = Vec::new();
-        // The time in which the operator could work, and how much of that nothing has happened for.
+        // How long the operator has been unable to work, or able to, and nothing has happened.
+        let mut down = Duration::ZERO;
         let mut worked = Duration::ZERO;
         let mut idle = Duration::ZERO;
         let mut has_paused = false;
@@ -101,7 +102,11 @@ impl Trial<'_> {
             }
             has_paused |= self.activity.last_operator_write.elapsed() >= RESYNC_PAUSE;
             let is_working = self.operator.is_working();
-            worked += tick * u32::from(is_working);
+            // The crashes of other trials can keep the operator from ever getting to this one.
+            (worked, down) = match is_working {
+                true => (worked + tick, Duration::ZERO),
+                false => (Duration::ZERO, down + tick),
+            };
             idle = match is_working && !self.snapshot.is_in_progress() {
                 true => idle + tick,
                 false => Duration::ZERO,
@@ -134,7 +139,7 @@ impl Trial<'_> {
                 found = problems(self);
                 break symptom;
             }
-            if began.elapsed() > worked + MAX_DOWNTIME {
+            if down > MAX_DOWNTIME {
                 self.guard_process().await?;
                 return Err(Error::Invalid(
                     "the operator does not come back after a restart".into(),
