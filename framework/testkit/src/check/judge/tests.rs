@@ -40,7 +40,7 @@ fn judge(check: &Check, generated: Generated) -> Judge<'_> {
 
 #[test]
 fn generated_names_and_values_are_learned_and_their_copies_must_agree() {
-    let state = |trial, suffix: &str, token: &str, copy: &str| {
+    let state = |trial: &str, suffix: &str, token: &str, copy: &str| {
         let name = format!("shop-{suffix}");
         let children = [
             (
