@@ -64,7 +64,8 @@ impl Trial<'_> {
         let began = Instant::now();
         let mut looked: Option<Instant> = None;
         let mut found = Vec::new();
-        // The time in which the operator could work, and how much of that nothing has happened for.
+        // How long the operator has been unable to work, or able to, and nothing has happened.
+        let mut down = Duration::ZERO;
         let mut worked = Duration::ZERO;
         let mut idle = Duration::ZERO;
         let mut has_paused = false;
@@ -101,7 +102,11 @@ impl Trial<'_> {
             }
             has_paused |= self.activity.last_operator_write.elapsed() >= RESYNC_PAUSE;
             let is_working = self.operator.is_working();
-            worked += tick * u32::from(is_working);
+            // The crashes of other trials can keep the operator from ever getting to this one.
+            (worked, down) = match is_working {
+                true => (worked + tick, Duration::ZERO),
+                false => (Duration::ZERO, down + tick),
+            };
             idle = match is_working && !self.snapshot.is_in_progress() {
                 true => idle + tick,
                 false => Duration::ZERO,
@@ -113,10 +118,13 @@ impl Trial<'_> {
             if is_calm && idle >= if found.is_empty() { needed } else { patience } {
                 break symptom;
             }
-            let is_writing = self.activity.last_operator_write.elapsed() < patience && repeats > 2;
+            // Beside a problem, a slow heartbeat is the lesser fault.
+            let enough = if found.is_empty() { 3 } else { 12 };
+            let is_writing =
+                self.activity.last_operator_write.elapsed() < patience && repeats >= enough;
             let is_looping =
                 repeats >= MAX_REPEATS + REPEATS_FOR_AN_OBJECT * self.snapshot.objects.len();
-            if must_settle && (is_looping || (is_late && is_writing && found.is_empty())) {
+            if must_settle && (is_looping || (is_late && is_writing)) {
                 let repeats = self
                     .activity
                     .repeats
@@ -131,7 +139,7 @@ impl Trial<'_> {
                 found = problems(self);
                 break symptom;
             }
-            if began.elapsed() > worked + MAX_DOWNTIME {
+            if down > MAX_DOWNTIME {
                 self.guard_process().await?;
                 return Err(Error::Invalid(
                     "the operator does not come back after a restart".into(),
