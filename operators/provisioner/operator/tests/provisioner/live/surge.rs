@@ -253,10 +253,15 @@ async fn spread_over_zones(env: &TestEnv) -> Result {
     env.ready_claims("zoned", 2).await?;
 
     env.set_class("zoned", json!({"image": "two"})).await?;
-    let claims = env.ready_claims("zoned", 3).await?;
-    let in_old_zone = |claim: &&DynamicObject| claim.labels()[ZONE] == old.labels()[ZONE];
-    assert_eq!(claims.iter().filter(in_old_zone).count(), 1);
-    env.replaced("zoned", 2, &[old]).await.map(drop)
+    let old_zone = old.labels()[ZONE].clone();
+    let claims = env.replaced("zoned", 2, &[old]).await?;
+    assert!(claims.iter().all(|claim| claim.labels()[ZONE] != old_zone));
+    // No node was launched in the old zone first.
+    let mut launches = env.writes_by(OPERATOR).await?;
+    launches.retain(|write| write.verb == "create" && write.resource == "nodeclaims");
+    launches.retain(|write| write.name.starts_with("zoned-"));
+    assert_eq!(launches.len(), 3, "{launches:#?}");
+    Ok(())
 }
 
 async fn recreated(env: &TestEnv) -> Result {
