@@ -13,7 +13,7 @@ use crate::cargo;
 
 const IAM_CHECK: &str = "xtask/iam";
 const IAM_POLICY: &str = "operators/provisioner/ec2/iam-policy.json";
-const BASELINE: &str = "xtask/baselines/karpenter-aws";
+const BASELINE: &str = "xtask/baselines/karpenter";
 /// Karpenter builds faster without optimization, and no speed is measured here.
 const GO_FLAGS: &str = "-gcflags=all=-N -l -dwarf=false";
 
@@ -71,7 +71,7 @@ async fn build_karpenter() -> Result<PathBuf> {
     };
     let program = cargo::root().join("target/interop/karpenter-aws");
     let mut build = go("build");
-    build.arg("-o").arg(&program);
+    build.arg("-o").arg(&program).arg("./aws");
     run("go build", build).await?;
     let mut vet = go("vet");
     vet.arg("./...");

@@ -11,7 +11,7 @@ use seaworthy_planner::{Catalog, Price, Snapshot};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::workloads::Workload;
+use crate::workloads::{self, Workload};
 
 /// The file, as the planner's types.
 pub(crate) struct Input {
@@ -90,6 +90,15 @@ pub(crate) fn write(workload: &Workload, mut file: impl Write) -> Result<()> {
     Ok(file.flush()?)
 }
 
+/// The simulated cloud's types, as they are written in an input.
+pub(crate) fn print_catalog() -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    for instance_type in &workloads::simulated_catalog().types {
+        writeln!(output, "{}", type_json(instance_type))?;
+    }
+    Ok(())
+}
+
 fn type_json(instance_type: &InstanceType) -> Value {
     let list = |resources: &Resources| -> BTreeMap<_, _> {
         resources
@@ -106,6 +115,8 @@ fn type_json(instance_type: &InstanceType) -> Value {
         "labels": instance_type.labels,
         "capacity": list(&instance_type.capacity),
         "allocatable": list(&instance_type.allocatable),
+        "attachSlots": instance_type.attach_slots,
+        "storagePrice": instance_type.storage_price.usd(),
         "offerings": instance_type.offerings.iter().map(offering).collect::<Vec<_>>(),
     })
 }

@@ -1,12 +1,14 @@
-//! Measures the planner beside Karpenter's scheduler: `cargo run --release -p bench-planner [--
-//! FILTER]`.
+//! Measures the planner: `bench-planner [FILTER]`. It is compared with Karpenter's scheduler if
+//! `KARPENTER_PLAN` names the program of `xtask/baselines/karpenter/plan`.
 //!
 //! FILTER selects the rows whose name has it: `mix`, `scaling`, `price` or `consolidation`. The
 //! figures go to standard output as JSON lines. `--plan FILE` is one measurement, of an input that
-//! a run has left in the target folder, and is what to profile.
+//! a run has left in `planner-inputs`, and is what to profile. `--catalog` prints the simulated
+//! cloud's instance types, for the replay.
 
 mod bound;
 mod child;
+mod constraints;
 mod input;
 mod report;
 mod rows;
@@ -32,9 +34,13 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let filter = match &arguments[..] {
         [flag, file] if flag == child::FLAG => return child::run(Path::new(file)),
+        [flag] if flag == "--catalog" => return input::print_catalog(),
         [filter] => filter,
         [] => "",
-        _ => bail!("usage: bench-planner [FILTER | {} FILE]", child::FLAG),
+        _ => bail!(
+            "usage: bench-planner [FILTER | --catalog | {} FILE]",
+            child::FLAG
+        ),
     };
     let rows: Vec<_> = ROWS
         .iter()

@@ -1,9 +1,8 @@
 //! Runs the planner and Karpenter's scheduler on a workload, each time in a new process.
 
-use std::cell::OnceCell;
 use std::fs::File;
-use std::io::{BufWriter, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::io::BufWriter;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -14,9 +13,9 @@ use crate::workloads::Workload;
 
 pub(crate) struct Runner {
     program: PathBuf,
-    /// For the inputs and the baseline's binary.
+    /// For the inputs.
     folder: PathBuf,
-    karpenter: OnceCell<Option<PathBuf>>,
+    karpenter: Option<PathBuf>,
 }
 
 /// A workload that has been written to a file.
@@ -28,12 +27,12 @@ pub(crate) struct Case {
 impl Runner {
     pub(crate) fn new() -> Result<Self> {
         let program = std::env::current_exe()?;
-        let folder = program.with_file_name("bench-planner-files");
+        let folder = PathBuf::from("planner-inputs");
         std::fs::create_dir_all(&folder).with_context(|| format!("making {}", folder.display()))?;
         Ok(Self {
             program,
             folder,
-            karpenter: OnceCell::new(),
+            karpenter: std::env::var_os("KARPENTER_PLAN").map(PathBuf::from),
         })
     }
 
@@ -60,44 +59,14 @@ impl Runner {
         measure(Command::new(&self.program).arg(child::FLAG), case)
     }
 
-    /// `None` without Go.
+    /// `None` without Karpenter's program.
     pub(crate) fn karpenter(&self, case: &Case, runs: usize) -> Result<Option<Vec<Measurement>>> {
-        let program = match self.karpenter.get() {
-            Some(known) => known,
-            None => {
-                let built = build(&self.folder)?;
-                self.karpenter.get_or_init(|| built)
-            }
-        };
         let run = |program| {
             (0..runs)
                 .map(|_| measure(&mut Command::new(program), case))
                 .collect()
         };
-        program.as_ref().map(run).transpose()
-    }
-}
-
-fn build(folder: &Path) -> Result<Option<PathBuf>> {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../baselines/karpenter");
-    let program = folder.join("karpenter");
-    eprintln!("Building Karpenter's scheduler, which takes minutes the first time");
-    match Command::new("go")
-        .args(["build", "-C", source, "-o"])
-        .arg(&program)
-        .status()
-    {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            eprintln!("warning: Go is not installed, so nothing is compared with Karpenter");
-            Ok(None)
-        }
-        status => {
-            ensure!(
-                status.context("running go")?.success(),
-                "`go build` failed in {source}"
-            );
-            Ok(Some(program))
-        }
+        self.karpenter.as_ref().map(run).transpose()
     }
 }
 

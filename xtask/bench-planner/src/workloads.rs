@@ -6,7 +6,7 @@ use seaworthy_planner::{Catalog, Price, label};
 use serde_json::{Value, json};
 
 pub(crate) const GPU: &str = "nvidia.com/gpu";
-const ZONES: [&str; 3] = ["us-east-2a", "us-east-2b", "us-east-2c"];
+pub(crate) const ZONES: [&str; 3] = ["us-east-2a", "us-east-2b", "us-east-2c"];
 
 const COMMON_MILLICORES: [i64; 13] = [
     100, 100, 200, 250, 250, 500, 500, 750, 1000, 1000, 1500, 2000, 4000,
@@ -27,7 +27,7 @@ pub(crate) struct Service {
     /// Whether `spec` allows only one of them on a node.
     pub one_per_node: bool,
     labels: Value,
-    spec: Value,
+    pub spec: Value,
 }
 
 #[derive(Clone, Copy)]
@@ -158,8 +158,8 @@ pub(crate) fn teams(pods: usize, replicas: usize) -> Workload {
 /// Services of everyday sizes, with up to a tenth of the pods or 200 each, and two DaemonSets. A
 /// fifth of the services are spread by zone, a tenth are tied to one zone, and a tenth run one pod
 /// a node, with at most 12.
-pub(crate) fn mixed(fleet: Fleet, pods: usize) -> Workload {
-    let rng = &mut Rng::with_seed(pods as u64 + fleet as u64);
+pub(crate) fn mixed(fleet: Fleet, pods: usize, seed: u64) -> Workload {
+    let rng = &mut Rng::with_seed((seed << 32) + pods as u64 + fleet as u64);
     let services = up_to(pods, |index| {
         let millicores = pick(rng, &COMMON_MILLICORES);
         let gib_per_core = pick(rng, &[1, 2, 2, 4, 4, 8]);
@@ -241,9 +241,13 @@ fn up_to(mut pods: usize, mut draw: impl FnMut(usize) -> Service) -> Vec<Service
     services
 }
 
+pub(crate) fn simulated_catalog() -> Catalog {
+    Table::built_in().catalog(&ZONES.map(String::from))
+}
+
 /// At list prices, which are all that Karpenter knows.
 fn real_catalog() -> Catalog {
-    let mut catalog = Table::built_in().catalog(&ZONES.map(String::from));
+    let mut catalog = simulated_catalog();
     for instance_type in &mut catalog.types {
         instance_type.storage_price = Default::default();
         instance_type.cpu_credits = None;

@@ -7,6 +7,7 @@ mod page;
 mod planner;
 mod process;
 mod programs;
+mod replay;
 mod results;
 mod soak;
 mod waits;
@@ -30,9 +31,9 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(1200);
 /// Measure release builds beside their peers, and print the figures and the targets
 #[derive(Args)]
 pub(crate) struct Bench {
-    /// The suites to run [default: all but the soak]
+    /// The suites to run [default: all but the replay and the soak]
     suites: Vec<Suite>,
-    /// How often to repeat each measurement, but for the planner's, the scaling and the soak
+    /// How often to repeat each measurement, but for the planner's, the scaling, the replay and the soak
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// Build nothing, and take the programs in this folder
@@ -41,6 +42,8 @@ pub(crate) struct Bench {
     /// Measure nothing, and write each suite's last results to docs/performance.md
     #[arg(long, conflicts_with_all = ["runs", "programs"])]
     docs: bool,
+    #[command(flatten)]
+    replay: replay::Replay,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -55,6 +58,8 @@ enum Suite {
     Webhook,
     /// The provisioner's waits, and its memory with 10,000 pods
     Live,
+    /// The bill, evictions and waits over a compressed day, beside Karpenter's controllers
+    Replay,
     /// Memory and writes during and after 20 minutes of churn
     Soak,
 }
@@ -83,19 +88,20 @@ impl Bench {
         if self.docs {
             return page::write(suites);
         }
-        let programs = match self.programs {
-            Some(folder) => Programs::within(&folder)?,
+        let programs = match &self.programs {
+            Some(folder) => Programs::within(folder)?,
             None => Programs::build(suites).await.context("Building failed")?,
         };
         for suite in suites {
             let mut results = Results::on_this_machine();
             let runs = self.runs.into();
             let measured = match suite {
-                Suite::Planner => planner::run(&mut results).await,
+                Suite::Planner => planner::run(&programs, &mut results).await,
                 Suite::Framework => framework::run(&programs, runs, &mut results).await,
                 Suite::Scaling => framework::scale(&programs, &mut results).await,
                 Suite::Webhook => webhook::run(&programs, runs, &mut results).await,
                 Suite::Live => live::run(&programs, runs, &mut results).await,
+                Suite::Replay => self.replay.run(&programs, &mut results).await,
                 Suite::Soak => soak::run(&programs, &mut results).await,
             };
             measured.with_context(|| format!("The suite {} failed", suite.name()))?;

@@ -44,6 +44,10 @@ impl Process {
         Ok(())
     }
 
+    pub(super) async fn log(&self, cluster: &Cluster) -> Result<String> {
+        Ok(cluster.logs(HOME, &self.pod).await?)
+    }
+
     /// In seconds, of all its threads, in user and in kernel mode.
     pub(super) fn cpu(&self) -> Result<f64> {
         let ticks = stat(self.id, 14)

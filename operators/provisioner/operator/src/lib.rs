@@ -38,6 +38,7 @@ use std::sync::Arc;
 
 use seaworthy::Operator;
 
+pub use api::speed_up_timers;
 pub use cloud::simulated::SimulatedCloud;
 pub use cloud::{Cloud, conformance};
 pub use seaworthy_planner as planner;

@@ -46,7 +46,7 @@ struct Fixture {
 impl Fixture {
     /// `count` nodes drawn from a plan for a mixed workload, with the share `kept` of their pods.
     fn new(count: usize, kept: f64) -> Result<Self> {
-        let mut input = Input::of(&workloads::mixed(Fleet::Small, count * 20))?;
+        let mut input = Input::of(&workloads::mixed(Fleet::Small, count * 20, 0))?;
         let mut rng = Rng::with_seed(1);
         let mut planned = plan(&input.snapshot()).new_nodes;
         ensure!(

@@ -1,9 +1,12 @@
 //! What plans cost on the real catalog, beside Karpenter's and a lower bound.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use seaworthy_planner::plan;
 
-use super::{KARPENTER, KARPENTER_RUNS, PRICE, SEAWORTHY};
+use super::SEAWORTHY;
 use crate::bound::lower_bound;
+use crate::constraints;
+use crate::input::Input;
 use crate::report::{count, difference, series, target};
 use crate::runner::Runner;
 use crate::workloads::{self, Fleet};
@@ -16,28 +19,43 @@ const FLEETS: [(&str, Fleet); 5] = [
     ("any type", Fleet::Any),
 ];
 
+const SEEDS: u64 = 10;
+const BELOW_KARPENTER: (&str, &str) = ("price below Karpenter's", "%");
+const ABOVE_BOUND: (&str, &str) = ("price above the lower bound", "%");
+
 pub(crate) fn price(runner: &Runner) -> Result<()> {
     let mut over_bound = Vec::new();
     let mut over_karpenter = Vec::new();
     for (name, fleet) in FLEETS {
         for pods in [200, 2_000] {
             let work = &format!("Price: {name}, {} pods", count(pods));
-            let workload = workloads::mixed(fleet, pods);
-            let case = runner.write(work, &workload)?;
-            let ours = series(work, PRICE, SEAWORTHY, [runner.seaworthy(&case)?.price]);
-            // Karpenter's plan varies from run to run. Its best one counts.
-            let theirs = runner.karpenter(&case, KARPENTER_RUNS)?.and_then(|runs| {
-                series(work, PRICE, KARPENTER, runs.iter().map(|run| run.price));
-                runs.iter().map(|run| run.price).reduce(f64::min)
-            });
-            let bound = series(work, PRICE, "lower bound", [lower_bound(&workload)?]);
-            let least = theirs.map_or(ours, |theirs| theirs.min(ours));
-            ensure!(
-                bound <= least * 1.000_001,
-                "{work}: a plan is cheaper than the lower bound"
-            );
-            over_bound.push(ours / bound);
-            over_karpenter.extend(theirs.map(|theirs| ours / theirs));
+            let mut of_bound = Vec::new();
+            let mut of_karpenter = Vec::new();
+            for seed in 0..SEEDS {
+                let workload = workloads::mixed(fleet, pods, seed);
+                let case = runner.write(work, &workload)?;
+                let input = Input::of(&workload)?;
+                let plan = plan(&input.snapshot());
+                constraints::check(&workload, &plan)
+                    .with_context(|| format!("{work}, seed {seed}: the plan is wrong"))?;
+                let ours = plan.price().usd();
+                let theirs = runner.karpenter(&case, 1)?.map(|runs| runs[0].price);
+                let bound = lower_bound(&workload)?;
+                ensure!(
+                    bound <= ours.min(theirs.unwrap_or(ours)) * 1.000_001,
+                    "{work}, seed {seed}: a plan is cheaper than the lower bound"
+                );
+                of_bound.push(ours / bound);
+                of_karpenter.extend(theirs.map(|theirs| ours / theirs));
+            }
+            if !of_karpenter.is_empty() {
+                let percents = of_karpenter.iter().map(|ratio| (1.0 - ratio) * 100.0);
+                series(work, BELOW_KARPENTER, SEAWORTHY, percents);
+            }
+            let percents = of_bound.iter().map(|ratio| (ratio - 1.0) * 100.0);
+            series(work, ABOVE_BOUND, SEAWORTHY, percents);
+            over_bound.extend(of_bound);
+            over_karpenter.extend(of_karpenter);
         }
     }
     let work = &format!("Price: {} mixed workloads", over_bound.len());

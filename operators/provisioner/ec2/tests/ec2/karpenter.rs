@@ -21,7 +21,7 @@ pub(crate) static MODULE: LazyLock<PathBuf> = LazyLock::new(|| {
         .args(["mod", "download", "-json"])
         .arg("github.com/aws/karpenter-provider-aws")
         .env("GOTOOLCHAIN", "auto")
-        .current_dir(root.join("xtask/baselines/karpenter-aws"))
+        .current_dir(root.join("xtask/baselines/karpenter/aws"))
         .output()
         .expect("Karpenter's definitions need Go");
     assert!(output.status.success(), "{output:?}");

@@ -1,7 +1,7 @@
 //! Compares our launches with those of Karpenter's AWS provider, field by field.
 //!
 //! `cargo xtask interop` runs it, since it needs Go: for the provider's examples, and to run its
-//! code, which `xtask/baselines/karpenter-aws/templates` does.
+//! code, which `xtask/baselines/karpenter/aws/templates` does.
 
 use std::io::Write;
 use std::path::Path;
@@ -250,7 +250,7 @@ fn karpenter(cluster: Value, launches: Vec<Value>) -> Vec<Value> {
         .args(["run", "-gcflags=all=-N -l -dwarf=false", "./templates"])
         .env("CGO_ENABLED", "0")
         .env("GOTOOLCHAIN", "auto")
-        .current_dir(root.join("xtask/baselines/karpenter-aws"))
+        .current_dir(root.join("xtask/baselines/karpenter/aws"))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use seaworthy_planner::Catalog;
 
 use super::StockOut;
+use crate::api::real_time;
 use crate::state::Revision;
 
 const TTL: Duration = Duration::from_secs(180);
@@ -20,7 +21,9 @@ pub(crate) struct UnavailableOfferings(Mutex<HashMap<(Revision, StockOut), Insta
 
 impl UnavailableOfferings {
     pub(crate) fn mark(&self, class: Revision, stock_out: StockOut, now: Instant) {
-        self.0.lock().insert((class, stock_out), now + TTL);
+        self.0
+            .lock()
+            .insert((class, stock_out), now + real_time(TTL));
     }
 
     /// `catalog` with what is sold out marked so.

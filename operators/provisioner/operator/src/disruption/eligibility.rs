@@ -11,7 +11,7 @@ use seaworthy_planner::{Candidate, Price, label};
 
 use super::shared_volumes::pod_without_room;
 use crate::api::{
-    ConsolidationPolicy, Disruption, NodeClaim, NodePool, QuietRecord, Reason, later,
+    ConsolidationPolicy, Disruption, NodeClaim, NodePool, QuietRecord, Reason, between, later,
 };
 use crate::state::{
     Blocker, ClusterState, NOMINATION_WINDOW, NodeView, Pdb, PdbLimits, StateNode, StatePools,
@@ -449,7 +449,6 @@ impl PoolMember<'_> {
     /// How long the node would stay as it is, and so how long its removal saves: as long again as
     /// it has been quiet, but no longer than until it expires.
     fn expected_stay(&self, now: Timestamp) -> Duration {
-        let between = |from, to: Timestamp| Duration::try_from(to.duration_since(from)).ok();
         let quiet = self.quiet.and_then(|quiet| between(quiet.since, now));
         let stay = quiet.unwrap_or_default().max(MIN_EXPECTED_STAY);
         let end = self.claim.and_then(NodeClaim::expires_at);

@@ -10,7 +10,7 @@ use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker};
 use seaworthy_planner::NewNode;
 
 use super::{Eligibility, activity, eviction_order, release_pods, report};
-use crate::api::{NodeClaim, NodePool, time_until};
+use crate::api::{NodeClaim, NodePool, real_time, time_until};
 use crate::cloud::Cloud;
 use crate::lifecycle::drain::Drainer;
 use crate::provisioning::{LimitsLock, Provisioner};
@@ -138,8 +138,9 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
             pass.report().await?;
         }
 
-        let pause = MIN_INTERVAL.max(start.elapsed().min(Duration::from_secs(5)) * IDLE_FACTOR);
-        self.next_pass_at = Instant::now() + if acted { MIN_INTERVAL / 5 } else { pause };
+        let least = real_time(MIN_INTERVAL);
+        let pause = least.max(start.elapsed().min(Duration::from_secs(5)) * IDLE_FACTOR);
+        self.next_pass_at = Instant::now() + if acted { least / 5 } else { pause };
         let timers = [
             pass.next_wake.map(time_until),
             provisioner.next_retry(start),

@@ -15,7 +15,7 @@ use super::liveness::Deadline;
 use super::termination::{self};
 use super::{capacity_type, initialization, launch_record, nomination, registration, restore};
 use crate::api::{
-    FINALIZER, Invalid, NodeClaim, NodeClaimStatus, NodePool, Timeouts, check_supported,
+    FINALIZER, Invalid, NodeClaim, NodeClaimStatus, NodePool, Timeouts, check_supported, real_time,
 };
 use crate::cloud::Cloud;
 use crate::provisioning::{Provisioner, overlays};
@@ -99,7 +99,7 @@ impl<C: Cloud> Reconciler for ClaimReconciler<C> {
                 timeout: timeouts.registration,
                 reason: "RegistrationTimeout",
             };
-            cx.requeue_after(BOOT_POLL);
+            cx.requeue_after(real_time(BOOT_POLL));
             let waiting = Stop::waiting("Booting", "its Node has not joined the cluster");
             return Err(self.wait(claim, cx, waiting, deadline).await);
         };
@@ -139,7 +139,7 @@ impl<C: Cloud> Reconciler for ClaimReconciler<C> {
                 return Err(self.wait(claim, cx, waiting, deadline).await);
             }
             let Ok(_permit) = self.opening.try_acquire() else {
-                cx.requeue_after(BUSY_POLL);
+                cx.requeue_after(real_time(BUSY_POLL));
                 return Err(Stop::waiting("Queued", "other nodes are being uncordoned"));
             };
             let successors = &self.provisioner.successors;

@@ -17,7 +17,7 @@ use super::drain::{DrainOptions, Drainer};
 use super::eviction::{self, EVICTION_TIMEOUT, EvictionOutcome};
 use super::requests_underway::Request;
 use super::surge::{Step, Surge, SurgePolicy, supersede};
-use crate::api::time_until;
+use crate::api::{real_time, time_until};
 use crate::state::{Blocker, NodeView, PdbLimits, event_subject};
 
 /// When to look again at what no watch shows, such as the refusal of an admission webhook.
@@ -72,7 +72,7 @@ impl<'a> DrainPass<'a> {
         let mut unanswered = Vec::new();
         for &pod in wave {
             if self.evicted.len() + unanswered.len() >= MAX_EVICTIONS_PER_PASS {
-                self.rechecks.push(RETRY_DELAY);
+                self.rechecks.push(real_time(RETRY_DELAY));
                 break;
             }
             if !self.admit(pod).await? {
@@ -149,7 +149,7 @@ impl<'a> DrainPass<'a> {
         };
         self.rechecks.extend(blocker.until().map(time_until));
         if let Blocker::AwaitsSuccessor { .. } | Blocker::SuccessorRefused { .. } = blocker {
-            self.rechecks.push(RETRY_DELAY);
+            self.rechecks.push(real_time(RETRY_DELAY));
         }
         self.blockers.push(blocker);
         Ok(false)
@@ -205,7 +205,7 @@ impl<'a> DrainPass<'a> {
             // It may have been carried out all the same, so it stays underway.
             EvictionOutcome::Unanswered => "got no answer in time".to_owned(),
         };
-        self.rechecks.push(RETRY_DELAY);
+        self.rechecks.push(real_time(RETRY_DELAY));
         self.refused.push((pod, why));
     }
 

@@ -9,7 +9,7 @@ use seaworthy_planner::model::Pod;
 use seaworthy_planner::{daemon_shortage, label};
 
 use super::controller::ClaimReconciler;
-use crate::api::{NodeClaim, NodePool, TEMPLATE_DIGEST};
+use crate::api::{NodeClaim, NodePool, TEMPLATE_DIGEST, real_time};
 use crate::cloud::{Cloud, Drift};
 use crate::state::{Cached, NodeView, PoolSpec, awaiting, models, on_node};
 
@@ -21,7 +21,7 @@ impl<C: Cloud> ClaimReconciler<C> {
         let Some(pool) = cx.get::<PoolSpec>(claim.pool().unwrap_or_default())? else {
             return Ok(());
         };
-        cx.requeue_after(RECHECK_INTERVAL);
+        cx.requeue_after(real_time(RECHECK_INTERVAL));
         let class = cx.get::<C::Class>(&claim.spec.node.node_class_ref.name)?;
         let mut drift = pool_drift(claim, &pool).or(daemon_drift(claim, cx)?);
         if drift.is_none()

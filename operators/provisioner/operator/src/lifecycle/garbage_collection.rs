@@ -18,7 +18,7 @@ use super::drain::{DrainOptions, Drainer};
 use super::eviction::PASS_TIMEOUT;
 use super::surge::SurgePolicy;
 use super::termination::{self, TERMINATION_POLL};
-use crate::api::{DISRUPTED, HELD, NodeClaim, Reason, launch_uid, time_left};
+use crate::api::{DISRUPTED, HELD, NodeClaim, Reason, launch_uid, real_time, time_left};
 use crate::cloud::{Cloud, Instance};
 use crate::provisioning::Provisioner;
 use crate::state::{Cached, NodeView, PoolSpec, is_cache_complete, models, on_node};
@@ -117,7 +117,10 @@ impl<C: Cloud> Worker for GarbageCollector<C> {
                 termination::remove_finalizer(&view, cluster).await?;
             }
         }
-        outcome.map(|()| Rerun::Within(rechecks.into_iter().fold(INTERVAL, Duration::min)))
+        let next = rechecks
+            .into_iter()
+            .fold(real_time(INTERVAL), Duration::min);
+        outcome.map(|()| Rerun::Within(next))
     }
 }
 

@@ -203,7 +203,7 @@ async fn wait_stamped(fleet: &Fleet, count: usize) -> Result {
         .map(drop)
 }
 
-/// The program of `xtask/baselines/karpenter-aws`. Its log is in the cluster's folder.
+/// The program of `xtask/baselines/karpenter/aws`. Its log is in the cluster's folder.
 struct Karpenter(Child);
 
 impl Karpenter {

@@ -14,6 +14,7 @@ use seaworthy_planner::model::{Node, Pod, Resources};
 use seaworthy_planner::{Price, label};
 
 use super::sanitize;
+use crate::api::real_time;
 use crate::cloud::Cloud;
 use crate::provisioning::Provisioner;
 use crate::state::{CachedList, ClusterState, NodeView};
@@ -73,7 +74,10 @@ struct InventoryTask<C> {
 
 impl<C: Cloud> Worker for InventoryTask<C> {
     async fn work(&mut self, cluster: &Cluster) -> Result<Rerun> {
-        match self.read_at.map(|at| INTERVAL.checked_sub(at.elapsed())) {
+        match self
+            .read_at
+            .map(|at| real_time(INTERVAL).checked_sub(at.elapsed()))
+        {
             Some(Some(left)) => return Ok(Rerun::Within(left)),
             Some(None) => {}
             None => {

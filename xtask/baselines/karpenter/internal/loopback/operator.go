@@ -1,4 +1,4 @@
-package main
+package loopback
 
 import (
 	"context"
@@ -27,8 +27,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 )
 
-// newOperator stands in for Karpenter's constructor, whose servers for metrics and probes listen on every interface.
-func newOperator(ctx context.Context, config *rest.Config) (context.Context, *operator.Operator, error) {
+// NewOperator stands in for Karpenter's constructor, whose servers for metrics and probes listen on every interface.
+func NewOperator(ctx context.Context, config *rest.Config) (context.Context, *operator.Operator, error) {
 	ctx = injection.WithOptionsOrDie(ctx, options.Injectables...)
 	settings := options.FromContext(ctx)
 	logger := zapr.NewLogger(logging.NewLogger(ctx, "controller"))

@@ -1,4 +1,4 @@
-// Command karpenter plans one input file of bench-planner with Karpenter's scheduler, and prints what that took.
+// Command plan plans one input file of bench-planner with Karpenter's scheduler, and prints what that took.
 package main
 
 import (

@@ -6,30 +6,24 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"os"
 	"strings"
 
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
+
+	"seaworthy.dev/baselines/karpenter/internal/loopback"
 )
 
 // confineToLoopback returns the cluster of KUBECONFIG, once nothing in this process can reach another machine.
 func confineToLoopback() (*rest.Config, error) {
-	for _, name := range []string{"KUBECONFIG", "AWS_REGION", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
+	for _, name := range []string{"AWS_REGION", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
 		if os.Getenv(name) == "" {
 			return nil, fmt.Errorf("%s is not set", name)
 		}
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
-	if err != nil {
+	config, err := loopback.Cluster()
+	if err := errors.Join(err, loopback.Check(os.Getenv("AWS_ENDPOINT_URL"))); err != nil {
 		return nil, err
-	}
-	for _, address := range []string{config.Host, os.Getenv("AWS_ENDPOINT_URL")} {
-		if !isLoopback(address) {
-			return nil, fmt.Errorf("%s is not a loopback address", address)
-		}
 	}
 
 	// The AWS provider makes its own HTTP client, which has no dialer to replace. Go sends every request that is not
@@ -63,13 +57,4 @@ func confineToLoopback() (*rest.Config, error) {
 		return nil, errors.New("names are not looked up")
 	}}
 	return config, err
-}
-
-func isLoopback(address string) bool {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return false
-	}
-	host, err := netip.ParseAddr(parsed.Hostname())
-	return err == nil && host.IsLoopback()
 }

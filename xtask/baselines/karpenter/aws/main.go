@@ -1,4 +1,4 @@
-// Command karpenter-aws runs the controllers of Karpenter and of its AWS provider against a local cluster and a local
+// Command aws runs the controllers of Karpenter and of its AWS provider against a local cluster and a local
 // stand-in for AWS. It takes Karpenter's own flags and environment variables, serves nothing, and reaches only loopback.
 package main
 
@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"seaworthy.dev/baselines/karpenter/internal/loopback"
 )
 
 func main() {
@@ -32,7 +34,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, core, err := newOperator(ctx, config)
+	ctx, core, err := loopback.NewOperator(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	v1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"seaworthy.dev/baselines/karpenter/internal/catalog"
 )
 
 type input struct {
@@ -37,18 +37,6 @@ type pool struct {
 	Limits       v1.Limits
 }
 
-type instanceType struct {
-	Name        string
-	Labels      map[string]string
-	Capacity    corev1.ResourceList
-	Allocatable corev1.ResourceList
-	Offerings   []struct {
-		Zone         string
-		CapacityType string
-		Price        float64
-	}
-}
-
 func readInput(path string) (*input, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -68,11 +56,11 @@ func readInput(path string) (*input, error) {
 		in.daemons = append(in.daemons, &corev1.Pod{ObjectMeta: meta, Spec: set.Spec.Template.Spec})
 	}
 	for range head.Types {
-		var kind instanceType
+		var kind catalog.InstanceType
 		if err := decoder.Decode(&kind); err != nil {
 			return nil, err
 		}
-		in.types = append(in.types, kind.convert())
+		in.types = append(in.types, kind.Convert())
 	}
 	for decoder.More() {
 		pod := &corev1.Pod{}
@@ -92,37 +80,5 @@ func (p pool) convert() *v1.NodePool {
 		Taints:       p.Taints,
 		NodeClassRef: &v1.NodeClassReference{Group: "seaworthy.dev", Kind: "SimulatedNodeClass", Name: "default"},
 	}
-	return converted
-}
-
-func (t instanceType) convert() *cloudprovider.InstanceType {
-	var offerings cloudprovider.Offerings
-	var zones, capacityTypes []string
-	for _, offering := range t.Offerings {
-		labels := map[string]string{corev1.LabelTopologyZone: offering.Zone, v1.CapacityTypeLabelKey: offering.CapacityType}
-		offerings = append(offerings, &cloudprovider.Offering{
-			Requirements: scheduling.NewLabelRequirements(labels),
-			Price:        offering.Price,
-			Available:    true,
-		})
-		zones, capacityTypes = append(zones, offering.Zone), append(capacityTypes, offering.CapacityType)
-	}
-	requirements := scheduling.NewLabelRequirements(t.Labels)
-	requirements.Add(
-		scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, t.Name),
-		scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...),
-		scheduling.NewRequirement(v1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, capacityTypes...),
-	)
-	// A provider registers the labels that it sets.
-	v1.WellKnownLabels.Insert(requirements.Keys().UnsortedList()...)
-	converted := &cloudprovider.InstanceType{
-		Name:         t.Name,
-		Requirements: requirements,
-		Offerings:    offerings,
-		Capacity:     t.Capacity,
-		Overhead:     &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(t.Capacity, t.Allocatable)},
-	}
-	// It is computed on first use, which a running Karpenter has behind it.
-	converted.Allocatable()
 	return converted
 }
