@@ -1,13 +1,19 @@
 //! Plays one trace against one provisioner, on a new cluster.
 
-use std::{collections::HashSet, fmt::Write, fs, pin::pin, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Write,
+    fs,
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use seaworthy_testkit::{
     Cluster,
-    k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod},
+    k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::Pod},
     kube::{
         self, Api, ResourceExt,
         api::{DynamicObject, Patch, PatchParams},
@@ -33,7 +39,7 @@ use crate::bench::{
 };
 
 /// From the first pods until midnight, when the counting begins.
-const WARM_UP: Duration = Duration::from_secs(450);
+const WARM_UP: Duration = Duration::from_secs(750);
 const NOTICE_PERIOD: Duration = Duration::from_secs(120);
 /// How often a line is added to the timeline.
 const TIMELINE_STEP: Duration = Duration::from_secs(60);
@@ -41,6 +47,8 @@ const TIMELINE_STEP: Duration = Duration::from_secs(60);
 struct Player<'a> {
     cluster: &'a Cluster,
     instances: Api<DynamicObject>,
+    /// The instances that run, by name.
+    launched: HashMap<String, DynamicObject>,
     pods: Pods,
     bill: Bill,
     /// The Jobs' pods that have started to work, by UID.
@@ -79,6 +87,7 @@ pub(super) async fn run(
         instances: cluster
             .dynamic("seaworthy.dev/v1", "SimulatedInstance", None)
             .await?,
+        launched: HashMap::new(),
         pods: Pods::default(),
         bill: Bill::default(),
         working: HashSet::new(),
@@ -115,8 +124,9 @@ impl Player<'_> {
             let next_change = changes.peek().map_or(Duration::MAX, |(time, _)| *time);
             let next = midnight + next_line.min(next_change) / SPEED;
             let event = tokio::select! {
-                Some(event) = pods.next() => Event::Pod(Box::new(event?)),
-                Some(event) = instances.next() => Event::Instance(Box::new(event?)),
+                // A watch that fails resumes where it was.
+                Some(event) = pods.next() => event.map_or(Event::None, |event| Event::Pod(Box::new(event))),
+                Some(event) = instances.next() => event.map_or(Event::None, |event| Event::Instance(Box::new(event))),
                 Some(outcome) = self.requests.next() => outcome.map(|()| Event::None)?,
                 () = sleep_until(next) => Event::Time,
             };
@@ -136,7 +146,7 @@ impl Player<'_> {
                 }
                 Event::Time => {
                     if let Some((_, change)) = changes.next() {
-                        self.make(change).await?;
+                        self.make(change);
                     }
                 }
                 Event::None => {}
@@ -184,9 +194,11 @@ impl Player<'_> {
         match event {
             watcher::Event::Apply(instance) | watcher::Event::InitApply(instance) => {
                 self.bill.observe(&instance, catalog)?;
+                self.launched.insert(instance.name_any(), instance);
             }
             watcher::Event::Delete(instance) => {
                 self.bill.running.remove(&instance.name_any());
+                self.launched.remove(&instance.name_any());
             }
             watcher::Event::Init | watcher::Event::InitDone => {}
         }
@@ -209,13 +221,13 @@ impl Player<'_> {
             let complete = async move {
                 sleep(Duration::from_millis(milliseconds)).await;
                 let patch = Patch::Merge(patch);
-                unless_gone(pods.patch(&name, &PatchParams::default(), &patch).await)
+                send(async || pods.patch(&name, &PatchParams::default(), &patch).await).await
             };
             self.requests.push(complete.boxed_local());
         }
     }
 
-    async fn make(&mut self, change: &Change) -> Result<()> {
+    fn make(&mut self, change: &Change) {
         match change {
             Change::Scale { service, replicas } => {
                 self.patch_service(service, json!({"replicas": replicas}));
@@ -225,14 +237,17 @@ impl Player<'_> {
                 self.patch_service(service, json!({"template": {"metadata": metadata}}));
             }
             Change::Run(job) => {
-                let cluster = self.cluster;
-                let job = job.object();
-                let create = async move { Ok(cluster.apply_object(&job).await?) };
+                let jobs = self.cluster.api::<Job>(NAMESPACE);
+                let name = job.name.clone();
+                let patch = Patch::Apply(job.object());
+                let create = async move {
+                    let params = PatchParams::apply("replay");
+                    send(async || jobs.patch(&name, &params, &patch).await).await
+                };
                 self.requests.push(create.boxed_local());
             }
-            Change::Notices { share, seed } => self.give_notices(*share, *seed).await?,
+            Change::Notices { share, seed } => self.give_notices(*share, *seed),
         }
-        Ok(())
     }
 
     fn patch_service(&mut self, name: &str, spec: Value) {
@@ -240,21 +255,19 @@ impl Player<'_> {
         let name = name.to_owned();
         let patch = Patch::Merge(json!({"spec": spec}));
         let request = async move {
-            deployments
-                .patch(&name, &PatchParams::default(), &patch)
-                .await?;
-            Ok(())
+            let params = PatchParams::default();
+            send(async || deployments.patch(&name, &params, &patch).await).await
         };
         self.requests.push(request.boxed_local());
     }
 
     /// Each instance is as likely to be chosen, whatever its size.
-    async fn give_notices(&mut self, share: f64, seed: u64) -> Result<()> {
-        let mut spot = self.instances.list(&Default::default()).await?.items;
+    fn give_notices(&mut self, share: f64, seed: u64) {
+        let mut spot = Vec::from_iter(self.launched.values());
         spot.retain(|instance| {
             instance.data["spec"]["labels"]["karpenter.sh/capacity-type"] == "spot"
         });
-        spot.sort_by_key(ResourceExt::creation_timestamp);
+        spot.sort_by_key(|instance| instance.creation_timestamp());
         self.notices_due += share * spot.len() as f64;
         Rng::with_seed(seed).shuffle(&mut spot);
         spot.truncate(self.notices_due as usize);
@@ -266,17 +279,13 @@ impl Player<'_> {
             let name = instance.name_any();
             let take_back = async move {
                 let notice = Patch::Merge(json!({"spec": {"notice": "SpotInterruption"}}));
-                unless_gone(
-                    instances
-                        .patch(&name, &PatchParams::default(), &notice)
-                        .await,
-                )?;
+                let params = PatchParams::default();
+                send(async || instances.patch(&name, &params, &notice).await).await?;
                 sleep(NOTICE_PERIOD / SPEED).await;
-                unless_gone(instances.delete(&name, &Default::default()).await)
+                send(async || instances.delete(&name, &Default::default()).await).await
             };
             self.requests.push(take_back.boxed_local());
         }
-        Ok(())
     }
 }
 
@@ -287,7 +296,13 @@ enum Event {
     None,
 }
 
-fn unless_gone<T>(outcome: kube::Result<T>) -> Result<()> {
+/// Makes a request about an object that may be gone. The API server closes idle connections, so one
+/// that fails on its way is made once more.
+async fn send<T>(request: impl AsyncFn() -> kube::Result<T>) -> Result<()> {
+    let mut outcome = request().await;
+    if matches!(outcome, Err(kube::Error::Service(_))) {
+        outcome = request().await;
+    }
     match outcome {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         outcome => Ok(outcome.map(drop)?),

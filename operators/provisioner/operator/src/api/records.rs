@@ -17,6 +17,8 @@ const QUIET: &str = "seaworthy.dev/quiet";
 const RELEASED_PODS: &str = "seaworthy.dev/released-pods";
 /// On a pool: its latest [`ConsolidationRecord`]s, as JSON.
 const CONSOLIDATIONS: &str = "seaworthy.dev/consolidations";
+/// On a pool whose pods keep coming and going.
+const BUSY_UNTIL: &str = "seaworthy.dev/busy-until";
 
 /// Since when a node has had the same pods.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -76,6 +78,18 @@ impl NodePool {
 
     pub(crate) fn consolidation_records_patch(&self, records: &[ConsolidationRecord]) -> Value {
         annotation_patch(self, CONSOLIDATIONS, Some(json!(records).to_string()))
+    }
+
+    pub(crate) fn busy_until(&self) -> Option<Timestamp> {
+        self.annotations().get(BUSY_UNTIL)?.parse().ok()
+    }
+
+    pub(crate) fn is_busy(&self, now: Timestamp) -> bool {
+        Some(now) < self.busy_until()
+    }
+
+    pub(crate) fn busy_until_patch(&self, until: Timestamp) -> Value {
+        annotation_patch(self, BUSY_UNTIL, Some(format!("{until:.0}")))
     }
 }
 

@@ -15,28 +15,59 @@ use crate::state::Revision;
 
 const TTL: Duration = Duration::from_secs(180);
 
-/// When each stock-out is forgotten. It holds only for the revision of the class that met it.
 #[derive(Debug, Default)]
-pub(crate) struct UnavailableOfferings(Mutex<HashMap<(Revision, StockOut), Instant>>);
+pub(crate) struct UnavailableOfferings(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// When each stock-out is forgotten. It holds only for the revision of the class that met it.
+    sold_out: HashMap<(Revision, StockOut), Instant>,
+    /// Kept while the stock-outs stay the same, since copying a catalog costs more than a pass.
+    marked: Vec<Marked>,
+}
+
+#[derive(Debug)]
+struct Marked {
+    class: Revision,
+    listed: Arc<Catalog>,
+    marked: Arc<Catalog>,
+}
 
 impl UnavailableOfferings {
     pub(crate) fn mark(&self, class: Revision, stock_out: StockOut, now: Instant) {
-        self.0
-            .lock()
+        let mut state = self.0.lock();
+        state
+            .sold_out
             .insert((class, stock_out), now + real_time(TTL));
+        state.marked.clear();
     }
 
     /// `catalog` with what is sold out marked so.
     pub(crate) fn apply(
         &self,
         class: &Revision,
-        mut catalog: Arc<Catalog>,
+        catalog: Arc<Catalog>,
         now: Instant,
     ) -> Arc<Catalog> {
-        let mut sold_out = self.0.lock();
-        sold_out.retain(|_, until| *until > now);
-        for (_, stock_out) in sold_out.keys().filter(|(revision, _)| revision == class) {
-            for kind in &mut Arc::make_mut(&mut catalog).types {
+        let mut state = self.0.lock();
+        let before = state.sold_out.len();
+        state.sold_out.retain(|_, until| *until > now);
+        if state.sold_out.len() < before {
+            state.marked.clear();
+        }
+        let of_class = state.sold_out.keys().filter(|(of, _)| of == class);
+        let stock_outs: Vec<_> = of_class.map(|(_, stock_out)| stock_out).collect();
+        if stock_outs.is_empty() {
+            return catalog;
+        }
+        let is_for_it =
+            |copy: &&Marked| copy.class == *class && Arc::ptr_eq(&copy.listed, &catalog);
+        if let Some(copy) = state.marked.iter().find(is_for_it) {
+            return copy.marked.clone();
+        }
+        let mut marked = Catalog::clone(&catalog);
+        for stock_out in stock_outs {
+            for kind in &mut marked.types {
                 for index in 0..kind.offerings.len() {
                     if stock_out.covers(kind, &kind.offerings[index]) {
                         kind.offerings[index].available = false;
@@ -44,13 +75,23 @@ impl UnavailableOfferings {
                 }
             }
         }
-        catalog
+        let marked = Arc::new(marked);
+        // A catalog that nothing else holds will not be asked for again.
+        state
+            .marked
+            .retain(|copy| Arc::strong_count(&copy.listed) > 1);
+        state.marked.push(Marked {
+            class: class.clone(),
+            listed: catalog,
+            marked: marked.clone(),
+        });
+        marked
     }
 
     /// The time until the next offering may be tried again.
     pub(crate) fn next_expiry(&self, now: Instant) -> Option<Duration> {
-        let sold_out = self.0.lock();
-        let ends = sold_out.values();
+        let state = self.0.lock();
+        let ends = state.sold_out.values();
         ends.filter_map(|end| end.checked_duration_since(now)).min()
     }
 }

@@ -144,6 +144,7 @@ impl<'a> Eligibility<'a> {
                 *disruption += member.disruption();
             }
         }
+        let pod_prices = self.pod_prices_of_busy_pools();
         for member in &self.members {
             let is_over_budget = selection.allowed[&member.pool.name] == 0;
             let goes_as_empty = reason == Reason::Underutilized
@@ -173,6 +174,10 @@ impl<'a> Eligibility<'a> {
                 .claim
                 .map_or(0, |claim| claim.choices(label::INSTANCE_TYPE).len());
             candidate.lasts = Some(member.expected_stay(self.now));
+            if let Some(pod_price) = pod_prices.get(&*member.pool.name) {
+                let usd = member.eviction_usd(*pod_price, self.now);
+                candidate.eviction_usd = candidate.eviction_usd.max(usd);
+            }
             // The share of the pool's price that is saved must be half the share of its pods that
             // are disturbed.
             if let Some((price, disruption)) = totals.get(&member.pool.name) {

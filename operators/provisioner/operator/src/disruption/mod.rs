@@ -9,11 +9,13 @@
 //! kube-scheduler places the evicted pods, so a drain evicts only those that are released to it
 //! (`release_pods`). `departures` plans their places, and `eviction_order` chooses a `turn` of pods
 //! that cannot take each other's room. `report` says in status why a node stays.
+//! `churn` raises the cost of an eviction in a pool whose pods keep changing.
 //!
 //! It may import `api`, `state`, `cloud`, `provisioning` and `lifecycle`.
 
 mod activity;
 mod advance_move;
+mod churn;
 mod delete_claim;
 mod departures;
 mod eligibility;

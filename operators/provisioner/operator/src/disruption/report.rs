@@ -14,7 +14,7 @@ use seaworthy_planner::{Snapshot, Unconsolidatable, consolidate};
 use super::eligibility::{Eligibility, PoolMember, Selection};
 use super::release_pods::patch_claims;
 use super::task::Pass;
-use crate::api::{Reason, later};
+use crate::api::{Reason, later, real_time};
 use crate::cloud::Cloud;
 use crate::provisioning::{NodeVerdicts, Verdict};
 use crate::state::{Blocker, ClosedNodes};
@@ -84,10 +84,16 @@ impl Eligibility<'_> {
         snapshot: &Snapshot,
     ) -> HashMap<String, Verdict> {
         let mut verdicts = HashMap::new();
-        if !(1..=MAX_FORESEEN).contains(&selection.not_quiet.len()) {
+        let mut candidates = selection.not_quiet.clone();
+        if candidates.len() > MAX_FORESEEN {
             return verdicts;
         }
-        let outcome = consolidate(snapshot, &selection.not_quiet, &selection.allowed);
+        // In a busy pool the answer would be outdated by then.
+        candidates.retain(|candidate| {
+            let member = self.member(candidate.node);
+            member.is_some_and(|member| !member.source.is_busy(self.now()))
+        });
+        let outcome = consolidate(snapshot, &candidates, &selection.allowed);
         for (node, why) in outcome.unconsolidatable {
             let verdict = match why {
                 Unconsolidatable::NotTried | Unconsolidatable::Later(_) => continue,
@@ -256,7 +262,7 @@ impl<C: Cloud> Pass<'_, C> {
     fn take_ration(&mut self, report: &mut Report) -> bool {
         let now = self.state.now;
         let refilled_at = report.refilled_at.map_or(now, |at| at.max(now));
-        let has_ration = self.is_past(refilled_at - INTERVAL * (BURST - 1));
+        let has_ration = self.is_past(refilled_at - real_time(INTERVAL) * (BURST - 1));
         if has_ration {
             report.refilled_at = Some(later(refilled_at, INTERVAL));
         }

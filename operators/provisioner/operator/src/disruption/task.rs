@@ -9,7 +9,7 @@ use seaworthy::tokio::sync::MutexGuard;
 use seaworthy::{Access, Cluster, Rerun, Result, Task, Worker};
 use seaworthy_planner::NewNode;
 
-use super::{Eligibility, activity, eviction_order, release_pods, report};
+use super::{Eligibility, activity, churn, eviction_order, release_pods, report};
 use crate::api::{NodeClaim, NodePool, real_time, time_until};
 use crate::cloud::Cloud;
 use crate::lifecycle::drain::Drainer;
@@ -47,10 +47,13 @@ struct DisruptionTask<C> {
 #[derive(Default)]
 pub(super) struct History {
     pub activity: activity::Activity,
+    pub churn: churn::Churn,
     pub eviction_order: eviction_order::EvictionOrder,
     pub reports: report::Reports,
     /// When a node was last seen leaving.
     pub moving_at: Option<Timestamp>,
+    /// When consolidation last looked in vain for a move.
+    pub searched_at: Option<Timestamp>,
     /// When a taint that steers pods was last set or removed.
     pub steered_at: Option<Timestamp>,
     /// By move: when all its Nodes were first seen tainted.
@@ -130,6 +133,7 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
             next_wake,
         };
         pass.release_pods().await?;
+        pass.note_churn().await?;
         let acted = pass.end_lifetimes().await?
             || pass.repair_nodes().await?
             || pass.advance_moves().await?
@@ -139,7 +143,14 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
         }
 
         let least = real_time(MIN_INTERVAL);
-        let pause = least.max(start.elapsed().min(Duration::from_secs(5)) * IDLE_FACTOR);
+        // Each turn of a drain waits for a pass.
+        let is_draining = state
+            .objects
+            .claims
+            .iter()
+            .any(|claim| claim.is_terminating());
+        let factor = if is_draining { 1 } else { IDLE_FACTOR };
+        let pause = least.max(start.elapsed().min(Duration::from_secs(5)) * factor);
         self.next_pass_at = Instant::now() + if acted { least / 5 } else { pause };
         let timers = [
             pass.next_wake.map(time_until),

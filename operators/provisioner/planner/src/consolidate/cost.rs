@@ -10,7 +10,7 @@ const LAUNCH_AND_TERMINATION: Duration = Duration::from_secs(120);
 /// A longer grace period is an upper bound that pods seldom use.
 const MAX_GRACE_PERIOD: Duration = Duration::from_secs(600);
 /// What the eviction of an ordinary pod counts for: about half a minute of one vCPU.
-const EVICTION_USD: f64 = 0.0003;
+pub(super) const EVICTION_USD: f64 = 0.0003;
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// How long a node with these pods is paid for beside its replacement.
@@ -32,7 +32,7 @@ impl MoveCost {
     pub(super) fn add(&mut self, candidate: &Candidate, overlap: Duration, replacement_usd: f64) {
         let Some(lasts) = candidate.lasts else { return };
         let usd = replacement_usd * overlap.div_duration_f64(HOUR)
-            + candidate.disruption.max(0.0) * EVICTION_USD;
+            + candidate.disruption.max(0.0) * candidate.eviction_usd;
         self.usd += usd;
         self.usd_per_hour += usd / lasts.max(Duration::from_secs(1)).div_duration_f64(HOUR);
     }

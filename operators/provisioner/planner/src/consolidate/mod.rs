@@ -29,6 +29,8 @@ pub struct Candidate<'a> {
     pub price: Price,
     /// The disruption cost of removing it, in any unit. An ordinary pod is about 1.
     pub disruption: f64,
+    /// What one unit of `disruption` costs, in US dollars.
+    pub eviction_usd: f64,
     /// Whether it may go in a move that launches nodes.
     pub replaceable: bool,
     /// What removing it must save, if that is more than the 5% of its price that applies to any
@@ -48,6 +50,7 @@ impl<'a> Candidate<'a> {
             node,
             price,
             disruption,
+            eviction_usd: cost::EVICTION_USD,
             replaceable: true,
             least_saving: Price::default(),
             lasts: None,

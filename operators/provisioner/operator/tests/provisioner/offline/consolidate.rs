@@ -152,3 +152,29 @@ fn every_node_of_a_large_cluster_is_tried() {
                 .all(|kept| kept["reason"] != "NotTried")
     );
 }
+
+#[test]
+fn a_busy_pool_evicts_only_for_a_large_saving_until_the_node_is_old() {
+    let answer = |busy_until: &str, cpu: &str, age_in_hours: u64| {
+        let annotations = format!("annotations: {{seaworthy.dev/busy-until: '{busy_until}'}}");
+        let pool = POOL.replace("{name: pool}", &format!("{{name: pool, {annotations}}}"));
+        let age = std::time::Duration::from_secs(age_in_hours * 3600);
+        let mut dump = Vec::from(super::leaving::claimed("big", json!({})));
+        dump[1]["metadata"]["creationTimestamp"] = json!(seaworthy::jiff::Timestamp::now() - age);
+        dump[1]["status"]["conditions"][0]["type"] = json!("Ready");
+        dump.extend((0..10).map(|at| pod(&format!("pod-{at}"), Some("big"), cpu)));
+        let input = format!("{pool}---\n{}", json!(dump));
+        run(&mut binary(&["explain", "node/big", "-f", "-"]), &input).stdout
+    };
+    let (past, future) = ("2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z");
+    for (busy_until, cpu, age_in_hours, expected) in [
+        (past, "1100m", 1, "It can go"),
+        (future, "1100m", 1, "(NoPayback)"),
+        (future, "1100m", 48, "It can go"),
+        (future, "300m", 1, "It can go"),
+    ] {
+        let answer = answer(busy_until, cpu, age_in_hours);
+        let case = format!("{busy_until}, {cpu}, {age_in_hours} h");
+        assert!(answer.contains(expected), "{case}: {answer}");
+    }
+}

@@ -4,7 +4,7 @@ use super::consolidate::{command, node, pod};
 use super::*;
 
 /// An initialized Node, and its claim with these annotations.
-fn claimed(name: &str, annotations: Value) -> [Value; 2] {
+pub(super) fn claimed(name: &str, annotations: Value) -> [Value; 2] {
     let mut node = node(name);
     node["spec"]["providerID"] = name.into();
     node["metadata"]["labels"]["karpenter.sh/initialized"] = "true".into();
