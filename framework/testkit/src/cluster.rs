@@ -210,6 +210,8 @@ impl Default for Builder {
         let settings = Settings {
             timeout: DEFAULT_TIMEOUT,
             node_grace_period,
+            feature_gates: Vec::new(),
+            apis: Vec::new(),
         };
         Self {
             nodes: 1,
@@ -246,6 +248,19 @@ impl Builder {
     /// 50 s.
     pub fn node_grace_period(mut self, period: Duration) -> Self {
         self.settings.node_grace_period = period.max(Duration::from_secs(1));
+        self
+    }
+
+    /// Turns a feature gate on or off, in all three Kubernetes servers. They refuse to start with
+    /// one that their version does not know.
+    pub fn feature_gate(mut self, name: &str, is_on: bool) -> Self {
+        self.settings.feature_gates.push(format!("{name}={is_on}"));
+        self
+    }
+
+    /// Serves an API version that is off by default, such as `scheduling.k8s.io/v1beta1`.
+    pub fn serve_api(mut self, api_version: &str) -> Self {
+        self.settings.apis.push(api_version.into());
         self
     }
 

@@ -97,7 +97,7 @@ pub enum Error {
         /// The command that runs that seed of this test.
         repeat: String,
     },
-    /// The control plane's programs could not be fetched or found.
+    /// The control plane's programs could not be fetched, compiled or found.
     #[error("{0}")]
     Binaries(String),
     /// An argument, a manifest or a folder is not what it must be, or the cluster cannot be run

@@ -50,7 +50,7 @@ pub use self::{
     admin::{Admin, account::Account, audit::Write, backup::Backup, nodes::NodeSpec},
     check::{Check, Checked, Property, Seeds},
     cluster::{Builder, Cluster},
-    control_plane::{binaries::fetch_binaries, restore::EtcdBackup},
+    control_plane::{binaries::fetch_binaries, restore::EtcdBackup, version::has_kubernetes},
     error::{Error, Result},
     fault::{Fault, Target},
     proxy::{ApiFault, Injected, Proxy, Request, Requests},

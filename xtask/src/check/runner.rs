@@ -26,6 +26,8 @@ struct Outcome {
     took: Duration,
     /// How it ended and all that it printed, if it failed.
     failure: Option<String>,
+    /// Its lines on what it has passed over.
+    skipped: Vec<String>,
 }
 
 /// Starts the jobs in order, and runs them all, whichever fail.
@@ -106,20 +108,20 @@ async fn execute(job: Job) -> Result<Outcome> {
         .stdout(output.try_clone()?)
         .stderr(output.try_clone()?);
     let status = detached::run_child(command).await?;
-    let mut failure = None;
-    if !status.success() {
-        let mut printed = Vec::new();
-        output.rewind()?;
-        output.read_to_end(&mut printed)?;
-        let printed = String::from_utf8_lossy(&printed);
-        failure = Some(format!("{printed}\n{name} ended with {status}\n"));
-    }
+    let mut printed = Vec::new();
+    output.rewind()?;
+    output.read_to_end(&mut printed)?;
+    let printed = String::from_utf8_lossy(&printed);
+    let failure = (!status.success()).then(|| format!("{printed}\n{name} ended with {status}\n"));
+    let skipped = printed.lines().filter(|line| line.starts_with("skipped: "));
+    let skipped = skipped.map(str::to_owned).collect();
     Ok(Outcome {
         name,
         threads,
         is_heavy,
         took: began.elapsed(),
         failure,
+        skipped,
     })
 }
 
@@ -133,6 +135,9 @@ impl Outcome {
         let seconds = self.took.as_secs_f64();
         let name = &self.name;
         eprintln!("{number:>4}/{total} {verdict:<6} {seconds:>5.1} s  {name}");
+        for line in &self.skipped {
+            eprintln!("{:26}{line}", "");
+        }
         if let Some(failure) = &self.failure {
             eprintln!("{failure}");
         }

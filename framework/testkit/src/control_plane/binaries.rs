@@ -1,4 +1,4 @@
-//! Finds the control plane's programs, and fetches them on first use.
+//! Finds the control plane's programs, and fetches or compiles them on first use.
 
 use std::{
     env,
@@ -12,12 +12,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use reqwest::Client;
 
+use super::compile::compiled;
 use crate::{
     error::{Error, IoContext, Result, with_causes},
     folder, tls,
 };
 
-const OVERRIDE: &str = "SEAWORTHY_K8S_BIN";
+pub(super) const OVERRIDE: &str = "SEAWORTHY_K8S_BIN";
 const VERSION: &str = "SEAWORTHY_K8S_VERSION";
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const ATTEMPTS: u32 = 3;
@@ -84,17 +85,27 @@ static RELEASES: [Release; 2] = [
     },
 ];
 
-/// Returns the folder that holds etcd, kubectl and the Kubernetes servers, after fetching them if
-/// need be.
+/// The minor versions that Go compiles, each with the patch that has been tried.
+const COMPILED: [(u32, u32); 3] = [(35, 12), (36, 8), (37, 3)];
+
+/// Where the programs of a version come from.
+enum Source {
+    CondaForge(&'static Release),
+    Go { minor: u32, patch: u32 },
+}
+
+/// Returns the folder that holds etcd, kubectl and the Kubernetes servers, after fetching or
+/// compiling them if need be.
 ///
-/// Starting a cluster calls this. Call it beforehand to keep the download out of a test's time.
-/// `SEAWORTHY_K8S_VERSION` is `1.34`, the default, or `1.31`. For any other, `SEAWORTHY_K8S_BIN`
-/// names a folder to use instead of the user's cache.
+/// Starting a cluster calls this. Call it beforehand to keep that out of a test's time.
+/// `SEAWORTHY_K8S_VERSION` is `1.34`, the default, or `1.31`, which are fetched; or `1.35`, `1.36`,
+/// `1.37` or a full version such as `1.36.2`, which need Go. `SEAWORTHY_K8S_BIN` names a folder to
+/// use instead of the user's cache.
 pub async fn fetch_binaries() -> Result<PathBuf> {
-    let Release { version, packages } = release(&env::var(VERSION).unwrap_or_default())?;
+    let source = source(&env::var_os(VERSION).unwrap_or_default().to_string_lossy())?;
     if let Some(dir) = env::var_os(OVERRIDE).filter(|dir| !dir.is_empty()) {
         let dir = std::path::absolute(&dir).cannot("open", &dir)?;
-        for package in packages {
+        for package in &RELEASES[0].packages {
             if let Some(name) = package.missing_from(&dir) {
                 let problem = format!("{OVERRIDE} names {}, which has no {name}", dir.display());
                 return Err(Error::Binaries(problem));
@@ -102,8 +113,23 @@ pub async fn fetch_binaries() -> Result<PathBuf> {
         }
         return Ok(dir);
     }
-    let name = format!("kubernetes-{version}-etcd-3.4.16");
-    cached(&name, packages, "etcd, kubectl and the Kubernetes servers").await
+    let programs = "etcd, kubectl and the Kubernetes servers";
+    match source {
+        Source::CondaForge(Release { version, packages }) => {
+            let name = format!("kubernetes-{version}-etcd-3.4.16");
+            cached(&name, packages, programs).await
+        }
+        Source::Go { minor, patch } => compiled(minor, patch, &cache_dir(programs)?).await,
+    }
+}
+
+fn cache_dir(programs: &str) -> Result<PathBuf> {
+    let cache = dirs::cache_dir().ok_or_else(|| {
+        Error::Binaries(format!(
+            "this user has no cache folder: set {OVERRIDE} to a folder with {programs}"
+        ))
+    })?;
+    Ok(cache.join("seaworthy"))
 }
 
 /// The folder `name` of the user's cache, with the programs of `packages` in it.
@@ -114,9 +140,8 @@ async fn cached(name: &str, packages: &[Package], programs: &str) -> Result<Path
             "programs are fetched only for Linux on x86-64: {advice}"
         )));
     }
-    let cache = dirs::cache_dir()
-        .ok_or_else(|| Error::Binaries(format!("this user has no cache folder: {advice}")))?;
-    let dir = cache.join("seaworthy").join(name);
+    let cache = cache_dir(programs)?;
+    let dir = cache.join(name);
     let is_missing = |package: &Package| package.missing_from(&dir).is_some();
     if !packages.iter().any(is_missing) {
         return Ok(dir);
@@ -142,23 +167,32 @@ async fn cached(name: &str, packages: &[Package], programs: &str) -> Result<Path
     Ok(dir)
 }
 
-fn release(wanted: &str) -> Result<&'static Release> {
-    let prefix = format!("{}.", wanted.trim_start_matches('v'));
+fn source(wanted: &str) -> Result<Source> {
+    let version = wanted.trim_start_matches('v');
+    let prefix = format!("{version}.");
     let is_wanted = |release: &&Release| {
         wanted.is_empty() || format!("{}.", release.version).starts_with(&prefix)
     };
-    RELEASES.iter().find(is_wanted).ok_or_else(|| {
-        let known = RELEASES
-            .each_ref()
-            .map(|release| release.version)
-            .join(" and ");
+    if let Some(release) = RELEASES.iter().find(is_wanted) {
+        return Ok(Source::CondaForge(release));
+    }
+    let numbers: Option<Vec<u32>> = version.split('.').map(|part| part.parse().ok()).collect();
+    let found = match numbers.as_deref() {
+        Some(&[1, minor]) => COMPILED.into_iter().find(|(known, _)| *known == minor),
+        Some(&[1, minor, patch]) if minor >= 31 => Some((minor, patch)),
+        _ => None,
+    };
+    let (minor, patch) = found.ok_or_else(|| {
+        let compiled = COMPILED.map(|(minor, _)| format!("1.{minor}")).join(", ");
         Error::Binaries(format!(
-            "{VERSION} is {wanted:?}, and only {known} can be fetched: for another, set {OVERRIDE}"
+            "{VERSION} is {wanted:?}: it must be 1.31, 1.34, {compiled}, or a full version from \
+             1.31.0 on, such as 1.36.2"
         ))
-    })
+    })?;
+    Ok(Source::Go { minor, patch })
 }
 
-async fn lock(path: &Path) -> Result<File> {
+pub(super) async fn lock(path: &Path) -> Result<File> {
     let file = File::create(path).cannot("create", path)?;
     loop {
         match file.try_lock() {
@@ -272,12 +306,23 @@ mod tests {
 
     #[test]
     fn a_version_is_chosen_by_its_first_numbers() {
-        let chosen = ["", "1.31", "v1.31.4", "1.3", "1.31.0"]
-            .map(|wanted| release(wanted).ok().map(|release| release.version));
-        assert_eq!(
-            chosen,
-            [Some("1.34.3"), Some("1.31.4"), Some("1.31.4"), None, None]
-        );
+        for (wanted, expected) in [
+            ("", "fetched 1.34.3"),
+            ("1.31", "fetched 1.31.4"),
+            ("v1.31.4", "fetched 1.31.4"),
+            ("1.31.0", "compiled 1.31.0"),
+            ("1.35", "compiled 1.35.12"),
+            ("1.36", "compiled 1.36.8"),
+            ("1.3", "refused"),
+            ("1.30.1", "refused"),
+        ] {
+            let chosen = match source(wanted) {
+                Ok(Source::CondaForge(release)) => format!("fetched {}", release.version),
+                Ok(Source::Go { minor, patch }) => format!("compiled 1.{minor}.{patch}"),
+                Err(_) => "refused".to_owned(),
+            };
+            assert_eq!(chosen, expected);
+        }
     }
 
     #[tokio::test]

@@ -6,8 +6,10 @@
 //! started again with its data, which is how tests stage an outage or a `restore` of etcd.
 
 pub(crate) mod binaries;
+mod compile;
 pub(crate) mod credentials;
 pub(crate) mod restore;
+pub(crate) mod version;
 
 use std::{
     fs,
@@ -45,6 +47,10 @@ const MAX_SHORT_RUNS: u32 = 5;
 pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) node_grace_period: Duration,
+    /// Each as `NAME=true` or `NAME=false`.
+    pub(crate) feature_gates: Vec<String>,
+    /// The API versions to serve besides the default ones.
+    pub(crate) apis: Vec<String>,
 }
 
 pub(crate) struct ControlPlane {
@@ -200,6 +206,9 @@ impl ControlPlane {
             ]
             .map(String::from),
         );
+        args.extend(self.feature_gates());
+        let apis = self.settings.apis.iter();
+        args.extend(apis.map(|api| format!("--runtime-config={api}=true")));
         self.spawn(API_SERVER, &args)?;
         self.wait_for(API_SERVER, "be ready", || async {
             let request = kube::core::Request::new("")
@@ -248,6 +257,7 @@ impl ControlPlane {
                 "--kube-api-burst=1000",
             ];
             args.extend(rest.map(String::from));
+            args.extend(self.feature_gates());
             args
         };
         self.spawn("kube-scheduler", &common("kube-scheduler"))?;
@@ -265,6 +275,11 @@ impl ControlPlane {
             ),
         ]);
         self.spawn(CONTROLLER_MANAGER, &args)
+    }
+
+    fn feature_gates(&self) -> impl Iterator<Item = String> {
+        let gates = self.settings.feature_gates.iter();
+        gates.map(|gate| format!("--feature-gates={gate}"))
     }
 
     /// Starts a server, unless it is running.

@@ -30,6 +30,13 @@ pub(crate) const DEFAULT_CAPACITY: [(&str, &str); 4] = [
     ("pods", "110"),
     ("ephemeral-storage", "100Gi"),
 ];
+/// Those that a kubelet of 1.36 or 1.37 declares by default, and that decide what is admitted or
+/// scheduled. They must be sorted. An older API server drops them.
+const DECLARED_FEATURES: [&str; 3] = [
+    "InPlacePodLevelResourcesVerticalScaling",
+    "InPlacePodVerticalScalingInitContainers",
+    "RestartAllContainersOnContainerExits",
+];
 /// Asks the controller manager to create the node's VolumeAttachments.
 const MANAGED_VOLUMES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 
@@ -197,6 +204,7 @@ fn registration(shared: &Shared, node: &Node) -> Value {
             .get("kubernetes.io/arch")
             .map_or("amd64", String::as_str);
         status["nodeInfo"] = json!({"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": architecture});
+        status["declaredFeatures"] = json!(DECLARED_FEATURES);
     }
     json!({"metadata": {"annotations": {MANAGED_VOLUMES: "true"}}, "status": status})
 }

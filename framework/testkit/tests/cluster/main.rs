@@ -6,6 +6,7 @@ mod hosted;
 mod pod_program;
 mod simulated;
 mod storage;
+mod versions;
 
 use std::fs;
 
