@@ -58,7 +58,11 @@ impl Bounds {
 
     /// Whether the API server accepts `after` if it accepts `before`.
     pub(crate) fn are_as_safe_for(&self, after: &Pod, before: &Pod) -> bool {
-        self.are_predictable_for(before) && (self.admit(after) || !self.admit(before))
+        let is_as_safe = |after: &Pod, before: &Pod| self.admit(after) || !self.admit(before);
+        self.are_predictable_for(before)
+            && is_as_safe(after, before)
+            && (before.spec.resources.is_none()
+                || is_as_safe(&after.with_late_defaults(), &before.with_late_defaults()))
     }
 
     /// The API server's checks overflow past 64 bits, and then anything may happen.

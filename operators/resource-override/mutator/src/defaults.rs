@@ -1,4 +1,4 @@
-//! What the API server does to a pod's resources before any webhook sees it.
+//! What the API server does to a pod's resources, before the webhooks and after them.
 
 use seaworthy_quantity::Quantity;
 
@@ -74,6 +74,29 @@ impl Pod {
             stored.set(resource, Values { request, limit });
         }
         stored
+    }
+
+    /// The pod as Kubernetes 1.37 stores it. After the webhooks, that completes any pod-level
+    /// resources: with requests, and with each limit that all containers have.
+    pub(crate) fn with_late_defaults(&self) -> Self {
+        let mut pod = self.clone();
+        if self.spec.resources.unwrap_or_default() == Requirements::default() {
+            return pod;
+        }
+        for resource in Resource::ALL {
+            let Values { request, limit } = self.pod_level(resource);
+            let request = request
+                .or_else(|| self.total(|container| container.request(resource)))
+                .or(limit);
+            let mut limits = self.containers().map(|container| container.limit(resource));
+            let total = self.total(|container| container.limit(resource));
+            let default = total
+                .max(request)
+                .filter(|_| limits.all(|limit| limit.is_some()));
+            let limit = limit.or(default);
+            pod.set(resource, Values { request, limit }, &[]);
+        }
+        pod
     }
 }
 

@@ -51,9 +51,19 @@ pub struct Mutation {
 
 /// Applies `overrides` to a pod in a namespace whose LimitRanges have the items `limits`.
 pub fn mutate(pod: &Pod, overrides: &Overrides, limits: &[LimitRangeItem]) -> Mutation {
+    let earlier = Record::read(pod);
+    // What the API server has added to the results of an earlier pass is no new input.
+    if let Some(admitted) = earlier
+        .as_ref()
+        .and_then(|record| record.before_late_defaults(pod))
+        && let again = mutate(&admitted, overrides, limits)
+        && again.patch.0.is_empty()
+    {
+        let pod = pod.clone();
+        return Mutation { pod, ..again };
+    }
     let mut warnings = Vec::new();
     let mut overrides = overrides.clone();
-    let earlier = Record::read(pod);
     // Without the record, a second pass would take this percent of its own result.
     if earlier.is_none() && overrides.cpu_request_to_request_percent.take().is_some() {
         warnings.push(

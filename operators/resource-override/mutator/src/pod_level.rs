@@ -24,8 +24,8 @@ enum Source {
     Percent,
     /// No percent sets it, and the user's value stays.
     User,
-    /// No percent sets it, and it is the API server's default. Left at the old total, it would free
-    /// nothing.
+    /// It is the API server's default, and the percents apply to the containers alone. Left at the
+    /// old total, it would free nothing.
     ContainersTotal,
 }
 
@@ -40,10 +40,18 @@ impl<'a> PodLevel<'a> {
         let limit = limit(pod, overrides, bounds);
         let asked = originals.pod_level.get(resource).request;
         let is_default = asked.is_none() || asked == original_total(pod, originals, resource);
+        // The percents then cover all that the pod can use, and its own limit is only a cap.
+        let are_all_limited = pod.containers().all(|container| {
+            let derived = percents::limit(resource, container.limit(Resource::Memory), overrides);
+            derived.or(container.limit(resource)) > Some(Quantity::ZERO)
+        });
         let (source, request) = match (
             percents::request(resource, asked, limit.value(), overrides),
             asked,
         ) {
+            _ if is_default && are_all_limited && pod.has_pod_level_limits() => {
+                (Source::ContainersTotal, Slot::fixed(None))
+            }
             (Some(computed), _) => (
                 Source::Percent,
                 Slot::clamped(computed, &bounds.pod, resource),

@@ -55,8 +55,11 @@ impl Record {
             original: originals.pod_level,
             applied: result.pod_level_as_stored(),
         };
-        let pod_level =
-            (pod_level.applied != pod_level.original).then(|| (POD_LEVEL.to_owned(), pod_level));
+        // A pass over a copy of the stored pod must know which values the API server has added.
+        let is_completed = result.spec.resources.is_some()
+            && result.with_late_defaults().spec.resources != Some(pod_level.applied);
+        let pod_level = (pod_level.applied != pod_level.original || is_completed)
+            .then(|| (POD_LEVEL.to_owned(), pod_level));
         Self(containers.chain(pod_level).collect())
     }
 
@@ -105,6 +108,17 @@ impl Record {
                 .and_then(|_| trusted(POD_LEVEL, pod_level))
                 .unwrap_or(pod_level),
         }
+    }
+
+    /// The pod as an earlier pass left it, if the API server has since completed its pod-level
+    /// resources.
+    pub(crate) fn before_late_defaults(&self, pod: &Pod) -> Option<Pod> {
+        let stored = pod.spec.resources?;
+        let applied = self.0.get(POD_LEVEL)?.applied;
+        let mut earlier = pod.clone();
+        earlier.spec.resources = Some(applied);
+        let is_completed = earlier.with_late_defaults().spec.resources == Some(stored);
+        (applied != stored && is_completed).then_some(earlier)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -27,12 +27,13 @@ async fn the_api_server_accepts_what_the_webhook_returns() -> Result {
 
 async fn pod_level_resources_are_scaled(fixture: &Fixture) -> Result {
     // An older server drops the field, unless a feature gate is set.
-    if fixture.version().await? < (1, 34) {
+    if !seaworthy_testkit::has_kubernetes((1, 34), "pod-level resources").await? {
         return Ok(());
     }
     fixture.requests_become(SHOP, "500Mi").await?;
     for (container, expected) in [
         (json!({}), "256Mi"),
+        (json!({"limits": {"memory": "200Mi"}}), "100Mi"),
         (json!({"requests": {"memory": "400Mi"}}), "400Mi"),
     ] {
         let mut pod = sample();

@@ -61,7 +61,8 @@ fn they_are_scaled_as_a_containers_are() {
         &json!([]),
         ["500m", "500m", "512Mi"],
     );
-    let both = pod(limits("4", "1Gi"), &[limits("2", "512Mi")]);
+    let mut both = pod(limits("4", "1Gi"), &[limits("2", "512Mi")]);
+    both["spec"]["resources"]["requests"] = json!({"cpu": "3", "memory": "1Gi"});
     assert!(check(&both, &usual(), &json!([]), ["2", "500m", "512Mi"]).is_empty());
     let no_limits = pod(json!({"requests": {"cpu": "2"}}), &[json!({})]);
     check(
@@ -99,6 +100,28 @@ fn a_request_that_is_the_containers_total_follows_it() {
         &json!([]),
         ["4", "4", "512Mi"],
     );
+}
+
+#[test]
+fn a_default_request_follows_the_containers_only_if_each_has_a_limit() {
+    let limited = pod(limits("4", "1Gi"), &[limits("2", "512Mi")]);
+    assert!(check(&limited, &usual(), &json!([]), ["2", "250m", "256Mi"]).is_empty());
+    let one_is_not = pod(limits("4", "1Gi"), &[limits("2", "512Mi"), json!({})]);
+    check(&one_is_not, &usual(), &json!([]), ["2", "500m", "512Mi"]);
+}
+
+#[test]
+fn a_limit_that_the_api_server_adds_afterwards_is_not_scaled_in_a_copy() {
+    let asking = pod(
+        json!({"requests": {"memory": "1Gi"}}),
+        &[limits("2", "512Mi")],
+    );
+    let (mut stored, _) = run(&asking, &usual(), &json!([]));
+    stored["spec"]["resources"] = json!({
+        "requests": {"cpu": "250m", "memory": "1Gi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    });
+    assert_eq!(run(&stored, &usual(), &json!([])).0, stored);
 }
 
 #[test]
