@@ -28,6 +28,7 @@ async fn the_commands_work_on_a_cluster() -> Result {
         many_workloads_are_selected_across_namespaces(&cluster),
         mistakes_and_missing_permissions_are_named(&cluster),
         crate::pipelines::stories(&cluster),
+        crate::newer_servers::a_pod_that_waits_for_its_volume_preempts_nothing(&cluster),
     )?;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use seaworthy_readiness::{Reason, State};
-use seaworthy_testkit::{Cluster, Fault, NodeSpec, Result, Target};
+use seaworthy_testkit::{Cluster, Fault, NodeSpec, Result, Target, has_kubernetes};
 use serde_json::{Value, json};
 
 use crate::{
@@ -96,7 +96,14 @@ async fn every_row_of_the_rollout_table_is_judged_rightly_as_it_happens() -> Res
         .add_node(NodeSpec::new("node-3").resource("cpu", "100m"))
         .await?;
     cluster.inject(Target::image(CRASHING), Fault::Crash);
-    stream::iter(table())
+    let mut table = table();
+    if has_kubernetes((1, 37), "a StatefulSet's maxUnavailable").await? {
+        let mut set = workload("StatefulSet", "two-at-once", 3, 2, Required);
+        set["spec"]["podManagementPolicy"] = json!("Parallel");
+        set["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxUnavailable": 2}});
+        table.push((set, Rolls { without_gap: true }));
+    }
+    stream::iter(table)
         .map(|(workload, outcome)| replay(&cluster, workload, outcome))
         .buffer_unordered(8)
         .try_collect()
