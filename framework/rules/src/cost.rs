@@ -8,7 +8,8 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
 const MAX_WEIGHT: usize = 256;
 
-pub(crate) fn check(expression: &IdedExpr) -> Result<(), String> {
+/// Says why an expression is too costly, if it is.
+pub fn check(expression: &IdedExpr) -> Result<(), String> {
     weight(expression, &mut Vec::new()).map(drop)
 }
 
@@ -36,13 +37,17 @@ fn weight<'a>(
         Expr::Call(call) => of_call(call, scope)?,
         Expr::Comprehension(comprehension) => {
             let item = weight(&comprehension.iter_range, scope)?;
+            // `cel.bind` has its value here, and its body as the result.
+            let first = weight(&comprehension.accu_init, scope)?;
             scope.extend([
                 (&*comprehension.iter_var, item),
                 (&*comprehension.accu_var, 0),
             ]);
             let step = weight(&comprehension.loop_step, scope)?;
-            scope.truncate(scope.len() - 2);
-            step.max(1)
+            scope.push((&*comprehension.accu_var, first.max(step)));
+            let result = weight(&comprehension.result, scope)?;
+            scope.truncate(scope.len() - 3);
+            result.max(step).max(1)
         }
         Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => 1,
     };

@@ -25,6 +25,8 @@ use std::sync::{Arc, LazyLock};
 use seaworthy_readiness::{RuleOutcome, RuleSet};
 use serde_json::Value;
 
+#[doc(hidden)]
+pub use self::cost::check as check_cost;
 use self::rule::Rule;
 
 /// The rules of [`Rules::shipped`], as YAML.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, Pool, StorageClass, Volume,
-    VolumeAttachment, VolumeClaim,
+    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, Pod, PodGroup, Pool, StorageClass,
+    Volume, VolumeAttachment, VolumeClaim,
 };
 
 /// A cluster at one moment. It borrows its objects, so it costs little to make from a cache.
@@ -19,6 +19,8 @@ pub struct Snapshot<'a> {
     pub nodes: Vec<&'a Node>,
     /// Bound pods, and the pods to plan for: those that are [pending](Pod::is_pending).
     pub pods: Vec<&'a Pod>,
+    /// PodGroups. One that is missing is taken to need all of its pods.
+    pub pod_groups: Vec<&'a PodGroup>,
     /// DaemonSets, whose pods take room on new nodes.
     pub daemon_sets: Vec<&'a DaemonSet>,
     /// LimitRanges, which may give those pods their requests.

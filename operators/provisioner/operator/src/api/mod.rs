@@ -11,6 +11,7 @@ mod claim_disruption;
 mod claim_launch;
 mod conditions;
 mod karpenter;
+mod newer_kinds;
 mod node_spec;
 mod overlay;
 mod own_pods;
@@ -32,6 +33,7 @@ pub(crate) use conditions::record_condition;
 pub(crate) use karpenter::{
     ADOPTED, HashAnnotation, INHERITED_DRIFT, OWN_CONDITION, POOL_HASH, TAKEN_OVER,
 };
+pub(crate) use newer_kinds::{DeviceTaintRule, PodGroup};
 pub(crate) use node_spec::{NodeSpec, Operator, Requirement, Taint};
 pub(crate) use overlay::{NodeOverlay, Overlay, PRICE_OVERLAY_APPLIED};
 pub(crate) use own_pods::{keep_off_pools, run_as_critical_addon};

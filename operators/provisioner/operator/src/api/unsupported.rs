@@ -7,7 +7,7 @@ use super::Invalid;
 const ANNOTATIONS: [(&str, &str); 3] = [
     (
         "karpenter.sh/requested-dra-drivers",
-        "dynamic resource allocation is not supported",
+        "dynamic resource allocation is not supported by driver, only by extended resource",
     ),
     ("karpenter.sh/reboot-pre-boot-id", NO_REBOOTS),
     ("karpenter.sh/reboot-termination-grace-period", NO_REBOOTS),

@@ -15,7 +15,7 @@ use crate::api::{
 };
 use crate::state::{
     Blocker, ClusterState, NOMINATION_WINDOW, NodeView, Pdb, PdbLimits, StateNode, StatePools,
-    Surges, bare_pod_blocker, do_not_disrupt_blocker, is_evicted,
+    Surges, bare_pod_blocker, do_not_disrupt_blocker, irreplaceable_pod_blocker, is_evicted,
 };
 
 /// The least quiet period, so that nothing is decided in the middle of a scale-down or a rollout.
@@ -386,14 +386,20 @@ impl PoolMember<'_> {
             .is_none_or(|claim| claim.since("Ready").is_some())
     }
 
-    /// The pod that keeps the node past its expiry, because nothing would make it again or its
-    /// volume would be split from it.
+    /// The pod that keeps the node past its expiry, because nothing would make it again, no node
+    /// would be launched for it, or its volume would be split from it.
     pub(super) fn expiry_blocker(&self) -> Option<Blocker> {
         if self.claim.is_some_and(NodeClaim::has_grace_period) {
             return None;
         }
         let bare = self.pods.iter().find_map(|pod| bare_pod_blocker(pod));
-        bare.or_else(|| self.shared_volume_blocker())
+        // A static pool replaces its node whatever runs on it.
+        let mut planned = self
+            .pods
+            .iter()
+            .filter(|_| self.source.spec.replicas.is_none());
+        bare.or_else(|| planned.find_map(|pod| irreplaceable_pod_blocker(pod)))
+            .or_else(|| self.shared_volume_blocker())
     }
 
     pub(super) fn kept_past_expiry(&self, now: Timestamp) -> Option<Blocker> {

@@ -19,7 +19,7 @@ use crate::api::{
 };
 use crate::cloud::Cloud;
 use crate::provisioning::{Provisioner, overlays};
-use crate::state::{Cached, NodeView, PoolSpec};
+use crate::state::{Cached, Devices, NodeView, PoolSpec};
 
 const MAX_PASSES: usize = 256;
 /// How many passes may wait for the cloud to launch, and how many for their turn to uncordon a node.
@@ -59,6 +59,7 @@ pub(crate) fn controller<C: Cloud>(
     provisioner
         .cloud_access()
         .chain(Drainer::access())
+        .chain(Devices::access())
         .chain(overlays::access())
         .fold(controller, Controller::uses)
 }

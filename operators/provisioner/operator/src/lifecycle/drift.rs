@@ -11,7 +11,7 @@ use seaworthy_planner::{daemon_shortage, label};
 use super::controller::ClaimReconciler;
 use crate::api::{NodeClaim, NodePool, TEMPLATE_DIGEST};
 use crate::cloud::{Cloud, Drift};
-use crate::state::{Cached, NodeView, PoolSpec, awaiting, models, on_node};
+use crate::state::{Cached, Devices, NodeView, PoolSpec, awaiting, models, on_node};
 
 /// How often the cloud is asked again. A new image, for one, changes no object.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
@@ -81,7 +81,7 @@ fn daemon_drift(claim: &NodeClaim, cx: &Context) -> Result<Option<Drift>> {
     };
     let pods = cx.find::<Cached<Pod>>(&on_node(name))?;
     daemons.sort_by_key(|pod| pod.key());
-    let mut node = view.node.clone();
+    let mut node = Devices::of_nodes([&view.node.name], cx)?.added_to(&view.node);
     // The taint of the move that replaces it must not end the drift.
     node.taints.clear();
     Ok(daemons.iter().find_map(|daemon| {

@@ -1,5 +1,7 @@
 //! Initializes a registered Node: waits until it is fit for pods, and then lifts our cordon.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use seaworthy::jiff::Timestamp;
 use seaworthy::prelude::*;
@@ -9,19 +11,22 @@ use serde_json::json;
 
 use super::nomination::{NominationGuard, Nominator};
 use super::reservation::reserve;
-use crate::api::{AVOID, HELD, NodeClaim, avoid_taint};
+use crate::api::{AVOID, HELD, NodeClaim, avoid_taint, time_left};
 use crate::cloud::Instance;
 use crate::provisioning::Successors;
 use crate::state::{
-    CORDON_TAINT, Cached, NodeView, StatePools, is_ephemeral_taint, models, node_of_claim,
+    CORDON_TAINT, Cached, Devices, NodeView, StatePools, is_ephemeral_taint, models, node_of_claim,
 };
+
+/// For how long after a ResourceSlice another is awaited, while a node has too few devices.
+const SLICE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the node still waits for, if anything.
 pub(super) fn unmet_condition(
     claim: &NodeClaim,
     instance: &Instance,
     view: &NodeView,
-    cx: &Context,
+    cx: &mut Context,
 ) -> Result<Option<Stop>> {
     let has_ephemeral_taint = view
         .taints
@@ -41,15 +46,42 @@ pub(super) fn unmet_condition(
             return Ok(Some(Stop::waiting("StartupTaintsExist", message)));
         }
     }
-    for (name, amount) in claim.spec.resources.requests.resources().iter() {
-        if amount > 0 && view.node.allocatable.get(name).unwrap_or(0) == 0 {
-            let message = format!("its Node does not offer {name} yet");
-            return Ok(Some(Stop::waiting("ResourceNotRegistered", message)));
-        }
+    if let Some(message) = missing_resource(claim, view, cx)? {
+        return Ok(Some(Stop::waiting("ResourceNotRegistered", message)));
     }
     if let Some(name) = missing_driver(claim, instance, view, cx)? {
         let message = format!("its CSINode does not list {name} yet");
         return Ok(Some(Stop::waiting("DriverNotRegistered", message)));
+    }
+    Ok(None)
+}
+
+/// A resource that the claim requests, and neither a device plugin nor a DRA driver offers yet.
+fn missing_resource(
+    claim: &NodeClaim,
+    view: &NodeView,
+    cx: &mut Context,
+) -> Result<Option<String>> {
+    for (name, amount) in claim.spec.resources.requests.resources().iter() {
+        if amount == 0 || view.node.allocatable.get(name).unwrap_or(0) > 0 {
+            continue;
+        }
+        let devices = Devices::of_nodes([&view.node.name], cx)?;
+        let node = devices.added_to(&view.node);
+        let offered = node.allocatable.get(name).unwrap_or(0);
+        if offered == 0 {
+            let problem = devices.problems().min();
+            let problem = problem.map_or(String::new(), |problem| format!(". {problem}"));
+            return Ok(Some(format!("its Node does not offer {name} yet{problem}")));
+        }
+        // A driver may publish its devices in several pools, one after another.
+        let published = devices.last_published().filter(|_| offered < amount);
+        if let Some(left) = published.and_then(|time| time_left(time, SLICE_TIMEOUT)) {
+            cx.requeue_after(left);
+            return Ok(Some(format!(
+                "its Node offers only {offered} of {amount} {name} yet"
+            )));
+        }
     }
     Ok(None)
 }
@@ -110,6 +142,7 @@ pub(super) async fn initialize(
     // The claim says nothing of its node until its launch is on record.
     let node = node_of_claim(claim, Some(view), &StatePools::new(), Timestamp::now())
         .unwrap_or_else(|| view.node.clone());
+    let node = Devices::of_nodes([&node.name], cx)?.added_to(&node);
     let reservation = reserve(claim, &node, &view.uid, cx).await?;
     let guard = match reservation {
         Some(_) => NominationGuard::default(),

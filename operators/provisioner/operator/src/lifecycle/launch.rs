@@ -16,7 +16,7 @@ use super::registration;
 use super::termination::{self, TERMINATION_POLL};
 use crate::api::{NodeClaim, Operator, Requirement, UNREGISTERED, time_left};
 use crate::cloud::{Cloud, Instance, Launch, Request};
-use crate::state::{NodeView, PoolSpec, Revision, SOLD_OUT};
+use crate::state::{NodeView, PoolSpec, Revision, SOLD_OUT, is_implicit_name};
 
 /// How long after a takeover a class may take to be looked up for the first time.
 const FIRST_LOOK_UP: Duration = Duration::from_secs(300);
@@ -198,9 +198,12 @@ fn offerings<'p>(claim: &NodeClaim, allowed: &'p Pool) -> Vec<(&'p InstanceType,
     let ceiling = claim.ceiling();
     let mut offerings = allowed.offerings();
     offerings.retain(|(kind, _)| {
-        requests
-            .iter()
-            .all(|(name, amount)| amount <= kind.allocatable.get(name).unwrap_or(0))
+        // No cloud lists a DeviceClass's implicit name. The claim lists only types that have it.
+        let has_enough = |(name, amount)| match kind.allocatable.get(name) {
+            Some(all) => amount <= all,
+            None => amount == 0 || is_implicit_name(name),
+        };
+        requests.iter().all(has_enough)
             && ceiling
                 .iter()
                 .all(|(name, most)| kind.capacity.get(name).unwrap_or(0) <= most)

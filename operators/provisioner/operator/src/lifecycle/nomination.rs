@@ -74,10 +74,14 @@ impl Nominator {
                 .iter()
                 .map(|pod| nominate(pod, &node.name, cx))
                 .collect();
-            stream::iter(patches)
+            let accepted: Vec<bool> = stream::iter(patches)
                 .buffer_unordered(CONCURRENT_NOMINATIONS)
-                .try_collect::<()>()
+                .try_collect()
                 .await?;
+            if !accepted.contains(&true) {
+                competing = CompetingPods::of(claim, node, cx)?;
+                break;
+            }
             // A control plane that was slow to take our writes is as slow to show the scheduler's.
             let round_trip =
                 start.elapsed() / unnominated.len().div_ceil(CONCURRENT_NOMINATIONS) as u32;
@@ -145,7 +149,8 @@ impl CompetingPods {
     }
 }
 
-async fn nominate(pod: &Pod, node: &str, cx: &Context) -> Result {
+/// Returns false if the cluster refuses it, as an admission policy may.
+async fn nominate(pod: &Pod, node: &str, cx: &Context) -> Result<bool> {
     // The tests fail if the pod has been bound meanwhile, or nominated by a preemption.
     let patch = json!([
         {"op": "test", "path": "/status/nominatedNodeName", "value": null},
@@ -155,7 +160,9 @@ async fn nominate(pod: &Pod, node: &str, cx: &Context) -> Result {
     let patch = Patch::Json(serde_json::from_value(patch)?);
     let key = (&pod.namespace, &pod.name);
     match cx.patch_status::<core::Pod>(key, patch).await {
-        Err(error) if !matches!(error.code(), Some(404 | 409 | 422)) => Err(error.into()),
-        _ => Ok(()),
+        Ok(_) => Ok(true),
+        // No answer, whatever it is, may keep the node closed.
+        Err(error) if error.code().is_some() => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }

@@ -21,7 +21,7 @@ use seaworthy_planner::model::{Node, Pod, Resources, Taint};
 use serde_json::json;
 
 use crate::api::{NodeClaim, time_left};
-use crate::state::{Cached, NodeView, PENDING, awaiting, is_ephemeral_taint, on_node};
+use crate::state::{Cached, Devices, NodeView, PENDING, awaiting, is_ephemeral_taint, on_node};
 
 /// The longest that a node turns pods away for the sake of nodes that are slower to boot. It is
 /// well above kube-scheduler's longest backoff, of 10 s.
@@ -30,10 +30,11 @@ const RESERVATION_TIMEOUT: Duration = Duration::from_secs(40);
 const CONCURRENT_PATCHES: usize = 8;
 
 pub(crate) fn task() -> Task {
-    Task::new("reservations", ReservationRelease)
+    let task = Task::new("reservations", ReservationRelease)
         .uses(Access::watch::<NodeView>().patch())
         .watches::<NodeClaim>()
-        .watches::<Cached<Pod>>()
+        .watches::<Cached<Pod>>();
+    Devices::access().into_iter().fold(task, Task::uses)
 }
 
 /// The taint with which to open the node, once its pods tolerate it. `None` if it needs none, or if
@@ -195,7 +196,7 @@ impl Worker for ReservationRelease {
             let mut claims = claims.iter();
             let claim = claims.find(|claim| claim.provider_id() == view.provider_id.as_deref());
             // Kubernetes may put one of these back for a moment, as it catches up with the Node.
-            let mut node = view.node.clone();
+            let mut node = Devices::of_nodes([&view.node.name], cluster)?.added_to(&view.node);
             node.taints.retain(|taint| !is_ephemeral_taint(&taint.key));
             match left.zip(claim) {
                 Some((left, claim)) if planned.needs_reservation(&node, claim, cluster)? => {

@@ -14,7 +14,7 @@ use seaworthy_planner::model::{CsiNode, Resources};
 use super::Provisioner;
 use crate::api::{NodeClaim, NodePool, NodeReport, NodeReports, TEMPLATE_DIGEST, time_left};
 use crate::cloud::Cloud;
-use crate::state::{Cached, NodeView, claims_of_pool};
+use crate::state::{Cached, Devices, NodeView, claims_of_pool, is_implicit_name};
 
 /// For how long after it is initialized a node's report counts as that of a new node.
 const JUST_JOINED: Duration = Duration::from_secs(60);
@@ -86,10 +86,11 @@ fn report(claim: &NodeClaim, cluster: &Cluster) -> Result<Option<NodeReport>> {
     let Some(view) = cluster.get::<NodeView>(name)? else {
         return Ok(None);
     };
+    let node = Devices::of_nodes([&view.node.name], cluster)?.added_to(&view.node);
     // A device plugin that has yet to start, or is restarting, reports none.
     let mut allocatable = Resources::default();
-    for (name, amount) in view.node.allocatable.iter() {
-        if amount > 0 {
+    for (name, amount) in node.allocatable.iter() {
+        if amount > 0 && !is_implicit_name(name) {
             allocatable.set(name, amount);
         }
     }

@@ -13,8 +13,8 @@ use super::{Provisioner, pool_validation};
 use crate::api::{NodeClaim, NodePool, NodePoolStatus, record_condition, time_until};
 use crate::cloud::Cloud;
 use crate::state::{
-    Cached, ClaimLabels, NodeView, PoolSpec, StateNode, StatePools, claims_of_pool, join_nodes,
-    nodes_of_pool,
+    Cached, ClaimLabels, Devices, NodeView, PoolSpec, StateNode, StatePools, claims_of_pool,
+    join_nodes, nodes_of_pool,
 };
 
 pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Controller {
@@ -37,6 +37,7 @@ pub(crate) fn controller<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Control
         .uses(Access::to::<NodePool>().patch());
     provisioner
         .cloud_access()
+        .chain(Devices::access())
         .fold(controller, Controller::uses)
 }
 
@@ -124,7 +125,9 @@ fn usage(
     let name = pool.name_any();
     let claims = claims_of_pool(cluster, &name)?;
     let views = nodes_of_pool(cluster, &name)?;
-    let nodes = join_nodes(&claims, &views, &StatePools::new(), Timestamp::now());
+    let mut nodes = join_nodes(&claims, &views, &StatePools::new(), Timestamp::now());
+    let names = views.iter().map(|view| &view.node.name);
+    Devices::of_nodes(names, cluster)?.add_to(&mut nodes, &[]);
     let mut resources = Resources::default();
     for name in ["cpu", "memory", "pods"] {
         resources.set(name, 0);

@@ -30,6 +30,10 @@ pub(crate) enum Blocker {
     BarePod {
         pod: String,
     },
+    IrreplaceablePod {
+        pod: String,
+        feature: &'static str,
+    },
     PodBudget {
         pod: String,
         budget: String,
@@ -80,6 +84,7 @@ impl Blocker {
             Self::UnknownPrice => "UnknownPrice",
             Self::NodeProtected | Self::PodProtected { .. } => "DoNotDisrupt",
             Self::BarePod { .. } => "BarePod",
+            Self::IrreplaceablePod { .. } => "PodUnplaceable",
             Self::PodBudget { .. }
             | Self::SeveralPodBudgets { .. }
             | Self::SharedVolumeBudget { .. } => "PodDisruptionBudget",
@@ -128,6 +133,9 @@ impl fmt::Display for Blocker {
             }
             Self::BarePod { pod } => {
                 write!(f, "pod {pod} has no controller that would make it again")
+            }
+            Self::IrreplaceablePod { pod, feature } => {
+                write!(f, "pod {pod} uses {feature}, for which no node is launched")
             }
             Self::PodBudget { pod, budget } => {
                 write!(
@@ -211,6 +219,13 @@ pub(crate) fn is_evicted(pod: &Pod) -> bool {
 /// Whether the pod can be scheduled onto a node that is to go.
 pub(crate) fn tolerates_disruption(pod: &Pod) -> bool {
     pod.tolerates(&Taint::new(DISRUPTED, "", Effect::NoSchedule))
+}
+
+/// Whether the pod's successor could wait for ever, since no plan can have a node for it.
+pub(crate) fn irreplaceable_pod_blocker(pod: &Pod) -> Option<Blocker> {
+    let feature = pod.unmodelled_feature().filter(|_| pod.is_movable())?;
+    let pod = pod.key();
+    Some(Blocker::IrreplaceablePod { pod, feature })
 }
 
 /// Whether the pod would be lost for good.

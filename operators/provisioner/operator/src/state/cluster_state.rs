@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use seaworthy::jiff::Timestamp;
-use seaworthy::{Access, Cluster, Result};
+use seaworthy::{Access, Cluster, Result, Scope};
 use seaworthy_planner::Snapshot;
 use seaworthy_planner::model::{
-    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, NodeState, Pod, Pool, StorageClass,
-    Volume, VolumeAttachment, VolumeClaim,
+    CsiDriver, CsiNode, DaemonSet, LimitRange, Namespace, Node, NodeState, Pod, PodGroup, Pool,
+    StorageClass, Volume, VolumeAttachment, VolumeClaim,
 };
 
 use super::capacity_blocks::close_ending_reservations;
@@ -22,7 +22,7 @@ use super::{
     Cached, CachedList, NodeView, OwnerTemplates, Pdb, PoolRevisions, PoolSpec, StateNode,
     all_buffer_pods, buffer_access, join_nodes, models,
 };
-use super::{CorrectedCatalogs, DeploymentView, QuotaView, ReplicaSetView};
+use super::{CorrectedCatalogs, DeploymentView, Devices, QuotaView, ReplicaSetView};
 use crate::api::{CapacityBuffer, NodeClaim};
 
 pub(crate) struct ClusterState {
@@ -59,6 +59,8 @@ pub(crate) struct Objects {
     pub csi_nodes: CachedList<CsiNode>,
     pub csi_drivers: CachedList<CsiDriver>,
     pub attachments: CachedList<VolumeAttachment>,
+    pub devices: Devices,
+    pub pod_groups: CachedList<PodGroup>,
     pub pdbs: Vec<Arc<Pdb>>,
     pub quotas: Vec<Arc<QuotaView>>,
     pub expected: Expected,
@@ -91,7 +93,9 @@ pub(crate) struct StatePool {
 impl Objects {
     /// What a task must declare to list the pools and call [`Objects::from_watches`].
     pub(crate) fn access() -> impl Iterator<Item = Access> {
-        buffer_access().into_iter().chain([
+        let others = buffer_access().into_iter().chain(Devices::access());
+        others.chain([
+            Access::watch::<Cached<PodGroup>>().within(Scope::all().if_installed()),
             OwnerTemplates::access(),
             Access::watch::<PoolSpec>(),
             Access::watch::<NodeClaim>(),
@@ -134,6 +138,8 @@ impl Objects {
             volumes: cluster.list()?,
             storage_classes: cluster.list()?,
             attachments: cluster.list()?,
+            devices: Devices::from_watches(cluster)?,
+            pod_groups: cluster.list()?,
             pdbs: cluster.list()?,
             quotas: cluster.list()?,
             expected: Expected::default(),
@@ -145,11 +151,15 @@ impl Objects {
 
 impl ClusterState {
     pub(crate) fn new(mut objects: Objects, now: Timestamp) -> Self {
-        objects.corrected_catalogs.apply(&mut objects.pools);
+        let aliases = objects.devices.aliases();
+        objects
+            .corrected_catalogs
+            .apply(&mut objects.pools, &aliases);
         let next_backoff_end = apply_backoffs(&mut objects.pools, now);
         close_ending_reservations(&mut objects, now);
         size_successors(&mut objects);
         let mut nodes = join_nodes(&objects.claims, &objects.node_views, &objects.pools, now);
+        objects.devices.add_to(&mut nodes, &objects.pods);
         reserve_for_displaced_pods(&mut nodes, &objects.pods);
         let is_leaving = |known: &&StateNode| known.node.state == NodeState::Leaving;
         let held = held_pods(nodes.iter().filter(is_leaving), &objects, now);
@@ -215,6 +225,7 @@ impl ClusterState {
         });
         snapshot.pods.extend(awaited);
         snapshot.pods.extend(&objects.buffer_pods);
+        snapshot.pod_groups = models(&objects.pod_groups);
         snapshot.daemon_sets = models(&objects.daemon_sets);
         snapshot.limit_ranges = models(&objects.limit_ranges);
         snapshot.namespaces = models(&objects.namespaces);

@@ -1,4 +1,5 @@
-//! Keeps each pool's catalog as its nodes' reports have corrected it.
+//! Keeps each pool's catalog as its nodes' reports have corrected it, with the implicit names of
+//! DeviceClasses.
 //!
 //! A correction copies the catalog, which costs more than all the rest of a `ClusterState`.
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use seaworthy_planner::Catalog;
 
+use super::devices::{Alias, with_aliases};
 use super::{StatePool, StatePools};
 use crate::api::NodeReports;
 
@@ -18,22 +20,28 @@ pub(crate) struct CorrectedCatalogs(Mutex<HashMap<String, Correction>>);
 struct Correction {
     listed: Arc<Catalog>,
     reports: NodeReports,
+    aliases: Vec<Alias>,
     corrected: Arc<Catalog>,
 }
 
 impl CorrectedCatalogs {
-    pub(super) fn apply(&self, pools: &mut StatePools) {
+    pub(super) fn apply(&self, pools: &mut StatePools, aliases: &[Alias]) {
         let mut known = self.0.lock();
         let mut earlier = std::mem::take(&mut *known);
         for (name, StatePool { model, source, .. }) in pools {
             let reports = source.node_reports();
             let correction = match earlier.remove(name) {
-                Some(old) if Arc::ptr_eq(&old.listed, &model.catalog) && old.reports == reports => {
+                Some(old)
+                    if Arc::ptr_eq(&old.listed, &model.catalog)
+                        && old.reports == reports
+                        && old.aliases == aliases =>
+                {
                     old
                 }
                 _ => Correction {
                     listed: model.catalog.clone(),
-                    corrected: reports.correct(model.catalog.clone()),
+                    corrected: with_aliases(reports.correct(model.catalog.clone()), aliases),
+                    aliases: aliases.to_vec(),
                     reports,
                 },
             };

@@ -10,6 +10,7 @@ mod capacity_blocks;
 mod closed_nodes;
 mod cluster_state;
 mod corrected_catalogs;
+mod devices;
 mod held_pods;
 mod node_health;
 mod node_reports;
@@ -26,8 +27,8 @@ mod surge;
 mod views;
 
 pub(crate) use blockers::{
-    Blocker, CRITICAL_PRIORITY, bare_pod_blocker, do_not_disrupt_blocker, is_evicted,
-    tolerates_disruption,
+    Blocker, CRITICAL_PRIORITY, bare_pod_blocker, do_not_disrupt_blocker,
+    irreplaceable_pod_blocker, is_evicted, tolerates_disruption,
 };
 pub(crate) use buffers::{all_buffer_pods, buffer_access, buffer_pods};
 pub(crate) use capacity_blocks::Ending;
@@ -36,6 +37,7 @@ pub(crate) use cluster_state::{
     ClusterState, Expected, Objects, StatePool, StatePools, suspend_moves,
 };
 pub(crate) use corrected_catalogs::CorrectedCatalogs;
+pub(crate) use devices::{Devices, is_implicit_name};
 pub(crate) use held_pods::ReleasedPods;
 pub(crate) use node_health::{Fault, REPAIR_DRAIN_TIME};
 pub(crate) use node_view::NodeView;

@@ -9,7 +9,7 @@ use seaworthy::{Cluster, View};
 use seaworthy_planner::model;
 use serde::Deserialize;
 
-use crate::api::{NodeOverlay, NodePool};
+use crate::api::{NodeOverlay, NodePool, PodGroup};
 
 /// One of the planner's types, as a view. A change that the planner cannot see starts no pass.
 #[derive(Clone, Debug, Deserialize)]
@@ -46,6 +46,7 @@ macro_rules! impl_view {
 
 impl_view!(
     model::DaemonSet: apps::DaemonSet,
+    model::PodGroup: PodGroup,
     model::LimitRange: core::LimitRange,
     model::Namespace: core::Namespace,
     model::VolumeClaim: core::PersistentVolumeClaim,

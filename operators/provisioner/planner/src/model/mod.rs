@@ -8,6 +8,7 @@
 mod meta;
 mod node;
 mod pod;
+mod pod_group;
 mod pool;
 mod relations;
 mod resources;
@@ -24,6 +25,7 @@ mod template;
 pub use meta::{Labels, Namespace, Owner};
 pub use node::{Node, NodeState};
 pub use pod::{Phase, Pod};
+pub use pod_group::PodGroup;
 pub use pool::Pool;
 pub use resources::Resources;
 pub use selector::{LabelSelector, Operator, Requirement};

@@ -209,6 +209,12 @@ impl Pod {
         self.rules.tolerates(taint)
     }
 
+    /// What it uses that no plan has a node for.
+    #[doc(hidden)]
+    pub fn unmodelled_feature(&self) -> Option<&'static str> {
+        self.rules.unmodelled
+    }
+
     /// Whether it has scheduling gates.
     pub fn is_gated(&self) -> bool {
         self.gated

@@ -122,6 +122,8 @@ pub enum Reason {
         fitting: usize,
         /// How many wait.
         waiting: usize,
+        /// How many must have a node before any is bound.
+        needed: usize,
     },
     /// The pod uses this feature, of which the planner has no model.
     Unsupported(&'static str),

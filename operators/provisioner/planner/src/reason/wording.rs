@@ -185,9 +185,19 @@ impl fmt::Display for Reason {
                 name,
                 fitting,
                 waiting,
+                needed,
+            } if needed > waiting => write!(
+                f,
+                "PodGroup {name} starts {needed} pods together, and only {waiting} wait, of which {fitting} can get a node"
+            ),
+            Self::Gang {
+                name,
+                fitting,
+                waiting,
+                needed,
             } => write!(
                 f,
-                "only {fitting} of the {waiting} waiting pods of PodGroup {name} can get a node, and they start together"
+                "only {fitting} of the {waiting} waiting pods of PodGroup {name} can get a node, and {needed} must start together"
             ),
             Self::Unsupported(feature) => {
                 write!(f, "the pod uses {feature}, which is not supported")

@@ -18,7 +18,7 @@ fn a_gang_gets_nodes_for_all_of_its_pods_or_for_none() {
     fixture.pods("train", 4, "3", in_group("train"));
     fixture.check(&["GangIncomplete: train×4"]);
     fixture.check_reason(
-        "only 2 of the 4 waiting pods of PodGroup train can get a node, and they start together",
+        "only 2 of the 4 waiting pods of PodGroup train can get a node, and 4 must start together",
     );
     let plan = fixture.plan();
     assert_eq!(plan.unplaced[0].refusals[1].reason.code(), "LimitExceeded");

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::cli::Error;
 
-const COLLECTIONS: [&str; 24] = [
+const COLLECTIONS: [&str; 29] = [
     "/apis/karpenter.sh/v1/nodepools",
     "/apis/karpenter.sh/v1/nodeclaims",
     "/apis/karpenter.sh/v1alpha1/nodeoverlays",
@@ -27,6 +27,11 @@ const COLLECTIONS: [&str; 24] = [
     "/apis/storage.k8s.io/v1/csinodes",
     "/apis/storage.k8s.io/v1/csidrivers",
     "/apis/storage.k8s.io/v1/volumeattachments",
+    "/apis/resource.k8s.io/v1/deviceclasses",
+    "/apis/resource.k8s.io/v1/resourceslices",
+    "/apis/resource.k8s.io/v1/resourceclaims",
+    "/apis/resource.k8s.io/v1/devicetaintrules",
+    "/apis/scheduling.k8s.io/v1beta1/podgroups",
     "/apis/policy/v1/poddisruptionbudgets",
     "/apis/apps/v1/daemonsets",
     "/apis/apps/v1/deployments",

@@ -184,11 +184,12 @@ async fn one_lowered_csi_node_does_not_speak_for_its_type(env: &TestEnv) -> Resu
     env.running("app=slots", 2).await?;
     let node = env.ready_claims("slots", 1).await?[0].name_any();
 
-    // Before 1.35 a count cannot change, but a driver can register anew.
     let csi_nodes = env.all::<CSINode>();
     let mut drivers = json!(csi_nodes.get(&node).await?.spec.drivers);
     drivers[0]["allocatable"]["count"] = json!(2);
-    for drivers in [json!([]), drivers] {
+    // Before 1.35 a count cannot change, but a driver can register anew.
+    let is_mutable = env.version().await? >= (1, 35);
+    for drivers in [json!([]), drivers].into_iter().skip(is_mutable.into()) {
         let patch = Patch::Merge(json!({"spec": {"drivers": drivers}}));
         csi_nodes.patch(&node, &Default::default(), &patch).await?;
     }
@@ -240,7 +241,7 @@ async fn boot_instances(env: &TestEnv) -> Result {
     }
 }
 
-async fn launches(env: &TestEnv, pool: &str) -> Result<usize> {
+pub(super) async fn launches(env: &TestEnv, pool: &str) -> Result<usize> {
     let writes = env.writes_by(OPERATOR).await?.into_iter();
     let creates = writes.filter(|write| {
         write.verb == "create" && write.resource == "nodeclaims" && write.code == 201

@@ -3,6 +3,7 @@
 mod bad_input;
 mod consolidate;
 mod convert;
+mod devices;
 mod ec2_classes;
 mod leaving;
 mod limits;

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::{
     apps::v1 as apps, autoscaling, batch::v1 as batch, core::v1 as core, node::v1 as node,
-    policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
+    policy::v1 as policy, resource::v1 as resource, scheduling::v1 as scheduling,
+    storage::v1 as storage,
 };
 use seaworthy::k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use seaworthy::schemars::JsonSchema;
@@ -202,6 +203,27 @@ impl<'a> Reader<'a> {
             ("storage.k8s.io", "VolumeAttachment") => {
                 keep!(storage::VolumeAttachment => objects.attachments)
             }
+            ("resource.k8s.io", _) if object.api_version() != "resource.k8s.io/v1" => {
+                let note = "objects of resource.k8s.io are read only in the version v1";
+                self.notes.insert(note.into());
+            }
+            ("resource.k8s.io", "DeviceClass") => {
+                keep!(resource::DeviceClass => objects.devices.classes)
+            }
+            ("resource.k8s.io", "ResourceSlice") => {
+                keep!(resource::ResourceSlice => objects.devices.slices)
+            }
+            ("resource.k8s.io", "ResourceClaim") => {
+                keep!(resource::ResourceClaim => objects.devices.claims)
+            }
+            ("resource.k8s.io", "DeviceTaintRule") => {
+                let rule = object.decode_tree(&object.tree()?)?;
+                self.objects.devices.taint_rules.push(Arc::new(rule));
+            }
+            ("scheduling.k8s.io", "PodGroup") => {
+                let group = object.decode_tree(&object.tree()?)?;
+                self.objects.pod_groups.push(Arc::new(group));
+            }
             ("policy", "PodDisruptionBudget") => keep!(policy::PodDisruptionBudget => pdbs),
             ("apps", "DaemonSet") => {
                 let json = self.admitted::<apps::DaemonSet>(object, "/spec/template/spec")?;
@@ -322,6 +344,7 @@ impl<'a> Reader<'a> {
         let state = ClusterState::new(self.objects, Timestamp::now());
         self.notes.extend(warnings::of_missing_nodes(&state));
         self.notes.extend(warnings::of_daemons(&state));
+        self.notes.extend(state.objects.devices.problems());
         self.warnings.extend(self.notes);
         self.warnings.extend(self.checker.warnings());
         Ok(Input {
