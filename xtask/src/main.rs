@@ -62,7 +62,7 @@ enum Command {
         filters: Vec<String>,
     },
     Image(seaworthy_ship::Image),
-    /// Write each operator's Helm chart, plain manifests and alert rules to deploy/
+    /// Write each operator's Helm chart, plain manifests, OLM bundle, alert rules and dashboard to deploy/
     #[group(skip)]
     Codegen {
         #[command(flatten)]

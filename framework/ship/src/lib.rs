@@ -13,7 +13,7 @@
 //! |---|---|
 //! | [`image`](Image) | builds an OCI image, and writes it to a folder or pushes it |
 //! | [`deploy`](Deploy) | pushes the image, installs the operator on a cluster, and waits for it |
-//! | [`codegen`](Codegen) | writes a Helm chart, plain manifests and alert rules to `deploy/` |
+//! | [`codegen`](Codegen) | writes a Helm chart, plain manifests, an OLM bundle, alert rules and a dashboard to `deploy/` |
 //!
 //! A project with commands of its own puts these three types into its `clap` enum. They print as
 //! they go, and their errors are for a person to read.

@@ -1,6 +1,6 @@
 //! Asks an operator's binary for the objects that install it.
 
-use std::path::Path;
+use std::{path::Path, process::Stdio};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -9,10 +9,28 @@ use tokio::process::Command;
 use crate::project::output;
 
 pub(crate) const CRD: &str = "CustomResourceDefinition";
+pub(crate) const PROCESS_LABEL: &str = "seaworthy.dev/process";
 
 /// The objects in the order in which they can be applied.
 pub(crate) async fn read(binary: &Path, flags: &[&str]) -> Result<Vec<Value>> {
-    let source = format!("`{} manifests`", binary.display());
+    parse(binary, &output(&mut command(binary, flags)).await?)
+}
+
+/// As [`read`], for flags that not every operator accepts.
+pub(crate) async fn read_unless_refused(
+    binary: &Path,
+    flags: &[&str],
+) -> Result<Option<Vec<Value>>> {
+    let printed = output(command(binary, flags).stderr(Stdio::null())).await;
+    printed.ok().map(|text| parse(binary, &text)).transpose()
+}
+
+/// Whether this is one of the NetworkPolicies that the framework makes for each process.
+pub(crate) fn is_process_policy(object: &Value) -> bool {
+    object["kind"] == "NetworkPolicy" && object["metadata"]["labels"][PROCESS_LABEL].is_string()
+}
+
+fn command(binary: &Path, flags: &[&str]) -> Command {
     // A variable that stands for a flag must not leak from this shell into the objects.
     let mut command = Command::new(binary);
     command
@@ -20,8 +38,12 @@ pub(crate) async fn read(binary: &Path, flags: &[&str]) -> Result<Vec<Value>> {
         .args(flags)
         .env_clear()
         .env("SEAWORTHY_OFFLINE", "true");
-    let text = output(&mut command).await?;
-    let objects = seaworthy_manifest::read_str(&source, &text)?;
+    command
+}
+
+fn parse(binary: &Path, text: &str) -> Result<Vec<Value>> {
+    let source = format!("`{} manifests`", binary.display());
+    let objects = seaworthy_manifest::read_str(&source, text)?;
     ensure!(!objects.is_empty(), "{source} printed no objects");
     Ok(objects
         .iter()

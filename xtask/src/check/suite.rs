@@ -38,6 +38,7 @@ const LONGEST: &[&str] = &[
     "the_other_replica_takes_over",
     "rotation_and_healing",
     "goes_through_day_two",
+    "an_install_takes_its_settings",
 ];
 /// Likewise, of those with hundreds of pods. They load the machine only some time after their
 /// start, and several together would miss their deadlines.

@@ -1,12 +1,12 @@
 //! `codegen` and a change of schema, in a project whose operators are scripts.
 
-use std::{fs, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
 use crate::project::{Project, output};
 
-const OPERATORS: [&str; 3] = [
+pub(crate) const OPERATORS: [&str; 3] = [
     "seaworthy-labeler",
     "seaworthy-override",
     "seaworthy-provisioner",
@@ -25,8 +25,8 @@ fn define(project: &Project, fields: Value) {
     project.replace(OPERATORS[2], &format!("#!/bin/sh\necho '{definition}'"));
 }
 
-#[test]
-fn a_change_that_would_strand_objects_is_refused_until_it_is_named() {
+/// A project for `codegen`, and its folder, which is also that of each package.
+pub(crate) fn project() -> (Project, PathBuf) {
     let project = Project::new();
     project.restore(OPERATORS[0]);
     let root = project.cluster().with_file_name("");
@@ -42,6 +42,12 @@ fn a_change_that_would_strand_objects_is_refused_until_it_is_named() {
         "#!/bin/sh\n[ $1 = metadata ] && echo '{metadata}' && exit\nfor line in '{built}'; do echo $line; done"
     );
     project.replace("cargo", &cargo);
+    (project, root)
+}
+
+#[test]
+fn a_change_that_would_strand_objects_is_refused_until_it_is_named() {
+    let (project, root) = project();
     let codegen = |args: &[&str]| output(project.xtask().arg("codegen").args(args));
     let git = |args: &str| {
         let mut git = Command::new("git");

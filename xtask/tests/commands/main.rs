@@ -1,5 +1,6 @@
 //! The commands, on a real control plane, with scripts in place of cargo and the operators.
 
+mod bundle;
 mod check;
 mod codegen;
 mod gitops;

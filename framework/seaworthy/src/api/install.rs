@@ -9,4 +9,10 @@ pub(crate) struct Install {
     pub(crate) image: String,
     /// Of every process's pods.
     pub(crate) priority_class: Option<String>,
+    /// The ServiceAccount of this process.
+    pub(crate) account: String,
+    /// Whether metrics are served over TLS, and need a token.
+    pub(crate) secure_metrics: bool,
+    /// Whether the Operator Lifecycle Manager installs it, and so registers its typed hooks.
+    pub(crate) olm: bool,
 }

@@ -12,6 +12,8 @@ pub struct Daemon {
     run: Box<dyn FnOnce(Cluster, Lifecycle) -> BoxFuture<'static, Result> + Send>,
     declared: Vec<Access>,
     starts_on_standby: bool,
+    ports: Option<Vec<u16>>,
+    pub(crate) pod_label: Option<(String, String)>,
 }
 
 impl Daemon {
@@ -28,6 +30,8 @@ impl Daemon {
             run: Box::new(|cluster, life| Box::pin(run(cluster, life))),
             declared: Vec::new(),
             starts_on_standby: false,
+            ports: None,
+            pod_label: None,
         }
     }
 
@@ -39,6 +43,14 @@ impl Daemon {
     /// Declares any other use of a kind.
     pub fn uses(mut self, access: Access) -> Self {
         self.declared.push(access);
+        self
+    }
+
+    /// Declares all the TCP ports that it listens on, which may be none.
+    ///
+    /// Without this, the NetworkPolicy of its process admits traffic to every port.
+    pub fn listens_on(mut self, ports: &[u16]) -> Self {
+        self.ports = Some(ports.to_vec());
         self
     }
 
@@ -57,9 +69,11 @@ impl From<Daemon> for Runnable {
             run,
             declared,
             starts_on_standby,
+            ports,
+            pod_label,
         }: Daemon,
     ) -> Self {
-        Runnable::new(declared, move |cluster, life| {
+        let runnable = Runnable::new(declared, move |cluster, life| {
             life.follow(&cluster);
             if starts_on_standby {
                 cluster.set_standby(true);
@@ -78,7 +92,11 @@ impl From<Daemon> for Runnable {
                     problem,
                 })
             })
-        })
-        .without_events()
+        });
+        Runnable {
+            ports,
+            pod_label,
+            ..runnable.without_events()
+        }
     }
 }

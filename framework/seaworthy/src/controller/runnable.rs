@@ -29,6 +29,10 @@ pub(crate) struct Runnable {
     pub(crate) config: Option<ControllerConfig>,
     /// Whether it acts only on the replica that leads.
     pub(crate) leads: bool,
+    /// The TCP ports that it listens on, or `None` if it has not said.
+    pub(crate) ports: Option<Vec<u16>>,
+    /// A webhook's: the label by which its Service finds the pods.
+    pub(crate) pod_label: Option<(String, String)>,
     /// Called before any watch starts. The future runs the part until it is told to stop.
     pub(crate) prepare: Prepare,
 }
@@ -48,6 +52,8 @@ impl Runnable {
             crd: None,
             config: None,
             leads: false,
+            ports: Some(Vec::new()),
+            pod_label: None,
             prepare: Box::new(prepare),
         }
     }

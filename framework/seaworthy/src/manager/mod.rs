@@ -19,6 +19,7 @@ mod operator;
 mod probes;
 mod process;
 mod running;
+mod secure_metrics;
 mod shard;
 mod storage_migration;
 pub mod testing;

@@ -24,6 +24,8 @@ pub struct Operator {
     pub(super) hooks: HookSet,
     pub(super) has_priority_class: bool,
     pub(super) has_deletion_policy: bool,
+    pub(super) has_network_policies: bool,
+    pub(super) has_service_monitor: bool,
     pub(super) finalizers_to_remove: Vec<String>,
     pub(super) uninstall_steps: Vec<UninstallStep>,
 }
@@ -42,6 +44,9 @@ impl Operator {
             namespace: "seaworthy-system".to_owned(),
             image: format!("{name}:{}", version.replace('+', "_")),
             priority_class: None,
+            account: name.to_owned(),
+            secure_metrics: false,
+            olm: false,
         };
         Self {
             install,
@@ -50,6 +55,8 @@ impl Operator {
             hooks: HookSet::default(),
             has_priority_class: false,
             has_deletion_policy: false,
+            has_network_policies: true,
+            has_service_monitor: false,
             finalizers_to_remove: Vec::new(),
             uninstall_steps: Vec::new(),
         }

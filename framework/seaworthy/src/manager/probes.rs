@@ -8,10 +8,12 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures::future::{OptionFuture, join_all};
 use tokio::net::TcpListener;
 
+use super::secure_metrics::SecureMetrics;
 use crate::controller::{Lifecycle, SharedDependencies};
 
 pub(super) const PORT: u16 = 8081;
@@ -20,8 +22,9 @@ pub(super) const READY: &str = "/readyz";
 /// As [`READY`], but a watch that is down does not count: a webhook serves better from a stale
 /// cache than not at all.
 pub(super) const SERVING: &str = "/readyz/serving";
+pub(super) const METRICS: &str = "/metrics";
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub(super) const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) struct Probes {
     pub(super) shared: Arc<SharedDependencies>,
@@ -37,7 +40,7 @@ type ProbesState = State<Arc<Probes>>;
 /// The sockets on which probes and metrics are served.
 pub(super) struct Listeners {
     pub(super) address: SocketAddr,
-    sockets: Vec<TcpListener>,
+    pub(super) sockets: Vec<TcpListener>,
 }
 
 impl Listeners {
@@ -57,13 +60,15 @@ impl Listeners {
         Ok(Self { address, sockets })
     }
 
-    pub(super) async fn serve(self, probes: Probes) {
-        let routes = routes(probes);
+    pub(super) async fn serve(self, probes: Probes, secure_metrics: Option<SecureMetrics>) {
+        let probes = Arc::new(probes);
+        let routes = routes(probes.clone());
         let servers = self
             .sockets
             .into_iter()
             .map(|socket| axum::serve(socket, routes.clone()).into_future());
-        futures::future::join_all(servers).await;
+        let secure = secure_metrics.map(|metrics| metrics.serve(probes));
+        tokio::join!(join_all(servers), OptionFuture::from(secure));
     }
 }
 
@@ -76,7 +81,7 @@ fn for_port_forward(address: SocketAddr) -> Option<SocketAddr> {
         .then(|| (Ipv4Addr::LOCALHOST, address.port()).into())
 }
 
-fn routes(probes: Probes) -> Router {
+fn routes(probes: Arc<Probes>) -> Router {
     Router::new()
         .route(LIVE, get(async || "ok\n"))
         .route(
@@ -87,15 +92,23 @@ fn routes(probes: Probes) -> Router {
             SERVING,
             get(async |State(probes): ProbesState| probes.readiness(false)),
         )
-        .route(
-            "/metrics",
-            get(async |State(probes): ProbesState| probes.metrics()),
-        )
-        .with_state(Arc::new(probes))
+        .route(METRICS, get(open_metrics))
+        .with_state(probes)
+}
+
+async fn open_metrics(State(probes): ProbesState) -> Response {
+    if probes.shared.client.install.secure_metrics {
+        let reason = "metrics are served over TLS on the next port, and need a token\n";
+        return (StatusCode::NOT_FOUND, reason).into_response();
+    }
+    match probes.metrics() {
+        Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
 impl Probes {
-    fn metrics(&self) -> impl IntoResponse + use<> {
+    pub(super) fn metrics(&self) -> Result<String, std::fmt::Error> {
         let SharedDependencies {
             client, metrics, ..
         } = &*self.shared;
@@ -108,10 +121,7 @@ impl Probes {
             .iter()
             .filter(|cache| cache.health.borrow().problem.is_some());
         metrics.watches_down.set(down.count() as i64);
-        let text = metrics
-            .encode()
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
+        metrics.encode()
     }
 
     fn readiness(&self, watches_count: bool) -> (StatusCode, String) {

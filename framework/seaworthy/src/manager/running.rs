@@ -11,6 +11,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::leader_election::LeaderElector;
 use super::probes::{Listeners, Probes};
+use super::secure_metrics::SecureMetrics;
 use super::shard::Shard;
 use super::{Manager, Operator, Process, Writes};
 use crate::api::Error;
@@ -109,6 +110,7 @@ impl Manager {
         let listeners = Listeners::bind(address)
             .await
             .map_err(|error| Error::run(format!("listen on {address}"), &error))?;
+        let secure_metrics = SecureMetrics::bind(&self, address).await?;
         let address = listeners.address;
         let client = &self.shared.client;
         let elector = lease.clone().map(|name| {
@@ -144,8 +146,14 @@ impl Manager {
             }
             probes.runnables.push(lifecycle);
         }
+        if let Some(metrics) = &secure_metrics {
+            let watcher = metrics.certificate_watcher();
+            let cluster = self.cluster(&watcher.declared);
+            runnables.spawn((watcher.prepare)(cluster, Lifecycle::new(stopping.clone())));
+        }
         self.start_caches();
-        let background = futures::future::join(listeners.serve(probes), self.event_sender);
+        let servers = listeners.serve(probes, secure_metrics);
+        let background = futures::future::join(servers, self.event_sender);
         tokio::spawn(
             self.background
                 .token()

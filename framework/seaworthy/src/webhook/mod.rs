@@ -97,9 +97,10 @@ pub use json_patch;
 
 pub use self::admission::{Admission, Denial, Operation, Request};
 pub use self::certs::Certificates;
+pub(crate) use self::certs::OPENSHIFT_SECRET;
 pub(crate) use self::hooks::HookSet;
 pub use self::hooks::{Hooks, Review};
 pub(crate) use self::registration::{PORT, PROPAGATION_DELAY};
-pub(crate) use self::server::pod_ip;
+pub(crate) use self::server::{PageServer, Responder, pod_ip};
 pub(crate) use self::standalone::SECRET_UID;
 pub use self::standalone::{Endpoint, Webhook};

@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Operation;
-use crate::api::Kind;
+use crate::api::{Install, Kind};
 
 pub(crate) const PORT: u16 = 9443;
 /// An API server learns of a registration from a watch, and nothing tells when it has.
 pub(crate) const PROPAGATION_DELAY: Duration = Duration::from_secs(2);
+/// The name of the match condition that [`Registration::while_installed`] gives.
+pub(super) const INSTALLED_CONDITION: &str = "operator-is-installed";
 
 /// The Service in front of a webhook's pods, in the operator's namespace.
 #[derive(Clone, Debug)]
@@ -85,6 +87,26 @@ impl Registration {
             entry["reinvocationPolicy"] = "IfNeeded".into();
         }
         entry
+    }
+
+    /// A match condition that holds while this process may write the registration.
+    ///
+    /// OLM uninstalls by deleting the accounts and their rights, and lets no code of ours run. The
+    /// registration stays, and without this it would refuse every request once its pods are gone.
+    pub(super) fn while_installed(&self, install: &Install) -> Value {
+        let resource = if self.mutates {
+            "mutatingwebhookconfigurations"
+        } else {
+            "validatingwebhookconfigurations"
+        };
+        let expression = format!(
+            "authorizer.serviceAccount({}, {}).group('admissionregistration.k8s.io')\
+             .resource('{resource}').name({}).check('patch').allowed()",
+            json!(install.namespace),
+            json!(install.account),
+            json!(self.name),
+        );
+        json!({"name": INSTALLED_CONDITION, "expression": expression})
     }
 
     fn namespace_selector(&self, operator_namespace: &str) -> LabelSelector {

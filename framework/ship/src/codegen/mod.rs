@@ -5,8 +5,10 @@
 //! has `compatibility` compare the definitions with those that are `checked_in`, since to write them
 //! would hide a change that strands stored objects.
 
+mod bundle;
 mod checked_in;
 mod compatibility;
+mod dashboard;
 mod files;
 
 use std::{
@@ -19,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use self::compatibility::{BreakingChange, breaking_changes};
 use crate::{build::name_of, project::Project};
 
-/// Write each operator's Helm chart, plain manifests and alert rules to deploy/
+/// Write each operator's Helm chart, plain manifests, OLM bundle, alert rules and dashboard to deploy/
 #[derive(Debug, clap::Args)]
 pub struct Codegen {
     /// Write nothing, and fail if a file is out of date
@@ -43,22 +45,36 @@ impl Codegen {
     /// Runs the command for these binaries, each built for this machine from the package of its
     /// name.
     ///
-    /// It never deletes a file, so others can stand beside the generated ones.
+    /// It deletes only files that it once wrote into a bundle, so others can stand beside the
+    /// generated ones.
     pub async fn run(self, binaries: &[PathBuf]) -> Result<()> {
         let project = Project::read().await?;
         let mut files = Vec::new();
         let mut changes = Vec::new();
+        let mut obsolete = Vec::new();
         for binary in binaries {
             let package = project.operator(name_of(binary)?)?;
             let generated = files::generate(package, binary).await?;
             let earlier = checked_in::definitions(&project.workspace_root, &package.name).await?;
             changes.extend(breaking_changes(&earlier, &generated.crds));
+            obsolete.extend(bundle_files(&project.workspace_root, &package.name));
             files.extend(generated.files);
         }
         changes.retain(|change| !self.accept.contains(&change.place));
         ensure!(changes.is_empty(), refusal(&changes));
 
         let mut outdated = String::new();
+        // OLM would go on installing them.
+        obsolete.retain(|found| files.iter().all(|(path, _)| path != found));
+        for path in obsolete {
+            if self.check {
+                outdated += &format!("\n  {path}");
+            } else {
+                fs::remove_file(project.workspace_root.join(&path))
+                    .with_context(|| format!("cannot delete {path}"))?;
+                println!("Deleted {path}");
+            }
+        }
         for (path, text) in files {
             let file = project.workspace_root.join(&path);
             // Git may have checked it out with CRLF.
@@ -78,6 +94,25 @@ impl Codegen {
         );
         Ok(())
     }
+}
+
+/// The paths of the generated files in an operator's bundle.
+fn bundle_files(root: &Path, operator: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for folder in ["", "manifests/", "metadata/"] {
+        let folder = format!("deploy/bundles/{operator}/{folder}");
+        for entry in fs::read_dir(root.join(&folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let text = fs::read_to_string(entry.path()).unwrap_or_default();
+            if text.starts_with(files::HEADER.trim_end()) {
+                paths.push(format!("{folder}{}", entry.file_name().display()));
+            }
+        }
+    }
+    paths
 }
 
 fn refusal(changes: &[BreakingChange]) -> String {

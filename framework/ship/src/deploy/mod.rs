@@ -22,13 +22,16 @@ use crate::{
 };
 
 /// The flags that mean nothing without a cluster.
-const CLUSTER_FLAGS: [&str; 11] = [
+const CLUSTER_FLAGS: [&str; 14] = [
     "registry",
     "plain_http",
     "namespace",
     "pull_secret",
     "priority_class",
     "no_aggregate_to_edit",
+    "secure_metrics",
+    "service_monitor",
+    "no_network_policy",
     "timeout",
     "package",
     "binary",
@@ -64,6 +67,15 @@ pub struct Deploy {
     /// Add no rights to the roles `edit` and `admin`, and take back those that were added
     #[arg(long)]
     no_aggregate_to_edit: bool,
+    /// Serve metrics over TLS on port 8082, and only to a token that may read them
+    #[arg(long)]
+    secure_metrics: bool,
+    /// Add a ServiceMonitor, which needs the Prometheus Operator's definitions
+    #[arg(long)]
+    service_monitor: bool,
+    /// Leave out the NetworkPolicies
+    #[arg(long)]
+    no_network_policy: bool,
     /// How long to wait for each Deployment
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u32,
@@ -130,8 +142,13 @@ impl Deploy {
         if let Some(class) = &self.priority_class {
             flags.extend(["--priority-class", class]);
         }
-        if self.no_aggregate_to_edit {
-            flags.push("--no-aggregate-to-edit");
+        for (is_given, flag) in [
+            (self.no_aggregate_to_edit, "--no-aggregate-to-edit"),
+            (self.secure_metrics, "--secure-metrics"),
+            (self.service_monitor, "--service-monitor"),
+            (self.no_network_policy, "--no-network-policy"),
+        ] {
+            flags.extend(is_given.then_some(flag));
         }
         let mut objects = manifests::read(&binary, &flags).await?;
         if let Some(name) = &self.pull_secret {

@@ -1,16 +1,18 @@
 //! Keeps an install from overwriting what another one made.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::{Api, api::ListParams};
 use serde_json::Value;
 
 use super::client::{ClusterClient, title};
-use crate::manifests::{CRD, items, text};
+use crate::manifests::{CRD, PROCESS_LABEL, is_process_policy, items, text};
 
 /// `manifests` puts the operator's name here.
 const PART_OF: &str = "/metadata/labels/app.kubernetes.io~1part-of";
 
 /// The objects that may be applied: all but the definitions and priority classes that something
-/// else installed.
+/// else installed, and NetworkPolicies that would widen an administrator's.
 pub(super) async fn permitted(cluster: &ClusterClient, objects: Vec<Value>) -> Result<Vec<Value>> {
     let mut permitted = Vec::new();
     for wanted in objects {
@@ -26,7 +28,29 @@ pub(super) async fn permitted(cluster: &ClusterClient, objects: Vec<Value>) -> R
             eprintln!("Keeping {}, which something else installed", title(&wanted));
         }
     }
+    if runs_under_other_policies(cluster, &permitted).await? {
+        eprintln!("Leaving out the NetworkPolicies, since the operator runs under others");
+        permitted.retain(|object| !is_process_policy(object));
+    }
     Ok(permitted)
+}
+
+/// Policies add up, so ours would allow what those deny.
+async fn runs_under_other_policies(cluster: &ClusterClient, objects: &[Value]) -> Result<bool> {
+    let policy = objects.iter().find(|object| is_process_policy(object));
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
+    let Some((policy, deployment)) = policy.zip(deployment) else {
+        return Ok(false);
+    };
+    if cluster.get(deployment).await?.is_none() || cluster.get(policy).await?.is_some() {
+        return Ok(false);
+    }
+    let namespace = text(&policy["metadata"]["namespace"]);
+    let others = Api::<NetworkPolicy>::namespaced(cluster.client.clone(), namespace)
+        .list_metadata(&ListParams::default().labels(&format!("!{PROCESS_LABEL}")))
+        .await
+        .with_context(|| format!("cannot list the NetworkPolicies in {namespace}"))?;
+    Ok(!others.items.is_empty())
 }
 
 fn may_replace(found: &Value, wanted: &Value) -> Result<bool> {

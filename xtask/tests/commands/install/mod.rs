@@ -1,5 +1,9 @@
 //! The ways to install and remove the operators, as a user types them.
 
+mod metrics;
+mod network;
+mod olm;
+mod settings;
 mod shell;
 
 use anyhow::Result;
@@ -34,11 +38,15 @@ async fn apply_resource(shell: &Shell) -> Result<()> {
 
 /// Whatever there is of an operator, but its definitions.
 async fn remains(shell: &Shell, operator: &str) -> Result<Vec<String>> {
+    remains_in(shell, HOME, operator).await
+}
+
+async fn remains_in(shell: &Shell, namespace: &str, operator: &str) -> Result<Vec<String>> {
     let kinds = "deployments,pods,services,secrets,pdb,leases,serviceaccounts,roles,rolebindings,clusterroles,\
         clusterrolebindings,priorityclasses,mutatingwebhookconfigurations,validatingadmissionpolicies,\
-        validatingadmissionpolicybindings";
+        validatingadmissionpolicybindings,networkpolicies,configmaps";
     let all = shell
-        .run(&format!("kubectl -n {HOME} get {kinds} -o name"))
+        .run(&format!("kubectl -n {namespace} get {kinds} -o name"))
         .await?;
     let word = operator.trim_start_matches("seaworthy-");
     let is_of_it = |line: &&str| line.contains(word) && !line.contains("/system:");
@@ -63,6 +71,7 @@ async fn the_operators_and_the_nodes_outlast_a_burst_and_every_way_of_removal() 
 
 async fn a_burst_of_important_pods_preempts_none_of_ours(shell: &Shell) -> Result<()> {
     shell.wait_for_pods(ALL_PODS, PRIORITY).await?;
+    network::assert_every_pod_is_reachable(shell, HOME).await?;
     let ours = shell.identities("pods").await?;
     shell.apply(include_str!("burst.yaml")).await?;
     let runs = |pod: &Pod| json!(pod)["status"]["phase"] == "Running";
@@ -105,6 +114,7 @@ async fn deleting_the_manifests_takes_no_definition_and_no_namespace(
     }
     // The webhook has all that it needs to start again.
     shell.wait_for_pods(2, PRIORITY).await?;
+    network::assert_every_pod_is_reachable(shell, HOME).await?;
     shell
         .run(&format!("kubectl -n {HOME} delete pods --all"))
         .await?;
@@ -228,112 +238,14 @@ async fn an_install_takes_its_settings_and_leaves_what_others_installed() -> Res
     shell.run(&install(PROVISIONER)).await?;
     shell.wait_for_pods(2, 7).await?;
     shell.run("seaworthy-provisioner uninstall").await?;
-    the_flags_choose_the_class_and_the_editors_rights(&shell).await?;
-    the_values_choose_the_class_and_the_editors_rights(&shell).await?;
+    shell.apply(include_str!("strict.yaml")).await?;
+    settings::the_flags_take_effect(&shell).await?;
+    settings::the_values_take_effect(&shell).await?;
     assert_eq!(shell.run(read).await?, foreign);
+    olm::the_bundle_works_in_a_namespace_of_the_users_choice(&shell).await?;
+    metrics::only_a_readers_token_gets_the_metrics(&shell, olm::NAMESPACE).await?;
+    olm::its_removal_refuses_no_pod(&shell).await?;
     an_overlay_moves_the_policy_with_the_namespace(&shell).await
-}
-
-async fn wait_for_editors_rights(shell: &Shell, may_write: bool) -> Result<()> {
-    let roles = shell
-        .dynamic("rbac.authorization.k8s.io/v1", "ClusterRole", None)
-        .await?;
-    let writes = |rule: &serde_json::Value| {
-        rule["resources"] == json!(["resourceoverrides"])
-            && rule["verbs"].to_string().contains("create")
-    };
-    let what = format!("to permit writing ResourceOverrides: {may_write}");
-    shell
-        .wait_for(&roles, "edit", &what, |role| {
-            role.data["rules"].as_array().unwrap().iter().any(writes) == may_write
-        })
-        .await?;
-    Ok(())
-}
-
-async fn the_flags_choose_the_class_and_the_editors_rights(shell: &Shell) -> Result<()> {
-    shell
-        .run("seaworthy-override manifests --priority-class '' | kubectl apply -f -")
-        .await?;
-    apply_resource(shell).await?;
-    shell.wait_for_pods(3, 0).await?;
-    wait_for_editors_rights(shell, true).await?;
-
-    let flags = "--priority-class seaworthy-provisioner --no-aggregate-to-edit";
-    shell
-        .run(&format!(
-            "seaworthy-override manifests {flags} | kubectl apply -f -"
-        ))
-        .await?;
-    shell.wait_for_pods(3, 7).await?;
-    wait_for_editors_rights(shell, false).await?;
-    shell
-        .refusal("kubectl get priorityclass seaworthy-override")
-        .await;
-    let refusal = shell
-        .refusal("seaworthy-override manifests --priority-class High")
-        .await;
-    assert!(refusal.contains("lower-case letters"), "{refusal}");
-
-    shell
-        .run_refusing_no_pod("seaworthy-override uninstall")
-        .await?;
-    assert_eq!(remains(shell, OVERRIDE).await?, [""; 0]);
-    Ok(())
-}
-
-async fn the_values_choose_the_class_and_the_editors_rights(shell: &Shell) -> Result<()> {
-    let helm = |values: &str| {
-        format!("helm -n {HOME} upgrade --install {OVERRIDE} charts/{OVERRIDE} --set {values}")
-    };
-    shell
-        .run(&helm(
-            "replicas=1,priorityClass.create=false,rbac.aggregateToEdit=false",
-        ))
-        .await?;
-    shell.wait_for_pods(3, 0).await?;
-    shell
-        .refusal("kubectl get clusterrole seaworthy-override-edit")
-        .await;
-    shell.wait_for_override().await?;
-
-    // Values that lack the keys, as those of an older release do.
-    shell
-        .run(&helm("replicas=1,priorityClass=null,rbac=null"))
-        .await?;
-    shell.wait_for_pods(3, PRIORITY).await?;
-    wait_for_editors_rights(shell, true).await?;
-    let other = shell
-        .run(&format!(
-            "helm template charts/{OVERRIDE} --set priorityClassName=other,settings.COUNT=2"
-        ))
-        .await?;
-    assert!(
-        other.contains("priorityClassName: other") && !other.contains("kind: PriorityClass"),
-        "{other}"
-    );
-    let (_, setting) = other.split_once("name: COUNT").unwrap();
-    assert!(setting.trim_start().starts_with(r#"value: "2""#), "{other}");
-    let variables = Vec::from_iter(other.split("name: SEAWORTHY_PRIORITY_CLASS").skip(1));
-    assert!(
-        matches!(variables[..], [only] if only.trim_start().starts_with("value: other")),
-        "{other}"
-    );
-
-    let refusal = shell.refusal("seaworthy-override uninstall").await;
-    assert!(
-        refusal.contains("helm uninstall seaworthy-override -n seaworthy-system"),
-        "{refusal}"
-    );
-    assert!(shell.is_overriding().await?);
-    shell
-        .run(&format!(
-            "helm -n {HOME} uninstall {OVERRIDE}; seaworthy-override uninstall"
-        ))
-        .await?;
-    assert_eq!(remains(shell, OVERRIDE).await?, [""; 0]);
-    assert!(!shell.is_overriding().await?);
-    Ok(())
 }
 
 async fn an_overlay_moves_the_policy_with_the_namespace(shell: &Shell) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use seaworthy_testkit::k8s_openapi::api::core::v1::Pod;
 use seaworthy_testkit::kube::api::PostParams;
 use seaworthy_testkit::{Admin, Cluster};
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 use tokio::process::Command;
 
 use super::{HOME, OVERRIDE, PROVISIONER};
@@ -67,6 +67,15 @@ impl Shell {
             String::from_utf8_lossy(&output.stderr)
         );
         Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The objects that `kubectl get` finds with these arguments.
+    pub(super) async fn list(&self, arguments: &str) -> Result<Vec<Value>> {
+        let text = self
+            .run(&format!("kubectl get {arguments} -o json"))
+            .await?;
+        let mut list: Value = serde_json::from_str(&text)?;
+        Ok(from_value(list["items"].take())?)
     }
 
     /// Runs a line that must fail, and returns its complaint.

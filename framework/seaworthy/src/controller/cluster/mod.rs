@@ -37,6 +37,10 @@ impl Cluster {
 
     /// A pod that runs another [`Process`](crate::Process) of this operator: the operator's own image, the
     /// process's ServiceAccount, probes, and a security context that passes the restricted level.
+    ///
+    /// The process's NetworkPolicy and ServiceMonitor find the pod by the label of its
+    /// [`Webhook`](crate::webhook::Webhook::served_by). If it serves none, label the pod
+    /// `seaworthy.dev/process`, with the name of its ServiceAccount.
     pub fn pod_for(&self, process: &str) -> Result<PodSpec, Error> {
         self.shared
             .pods

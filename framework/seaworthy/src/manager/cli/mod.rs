@@ -13,10 +13,10 @@ use clap::{Args, FromArgMatches, Subcommand};
 
 use self::logging::LogFormat;
 use super::diff::DiffFlags;
-use super::manifests::{self, PRIORITY_CLASS_VARIABLE};
+use super::manifests::{self, OLM_VARIABLE, PRIORITY_CLASS_VARIABLE};
 use super::shard::Shard;
 use super::uninstall::UninstallFlags;
-use super::{Operator, probes};
+use super::{Operator, probes, secure_metrics};
 use crate::api::{Error, Install, text};
 use crate::webhook::pod_ip;
 
@@ -59,6 +59,12 @@ pub(super) struct InstallFlags {
     /// The PriorityClass of the pods that it starts, or "" for none
     #[arg(long, env = PRIORITY_CLASS_VARIABLE, value_name = "NAME", value_parser = priority_class)]
     priority_class: Option<String>,
+    /// Serve metrics over TLS on the port after the probes', and only to a token that may read them
+    #[arg(long, env = secure_metrics::VARIABLE)]
+    secure_metrics: bool,
+    /// The Operator Lifecycle Manager installed it
+    #[arg(long, env = OLM_VARIABLE)]
+    olm: bool,
 }
 
 #[derive(Debug, Args)]
@@ -98,6 +104,18 @@ struct ManifestsFlags {
     /// Add no rights to the roles `edit` and `admin`, and take back those that were added
     #[arg(long)]
     no_aggregate_to_edit: bool,
+    /// Serve metrics over TLS on port 8082, and only to a token that may read them
+    #[arg(long)]
+    secure_metrics: bool,
+    /// Add a ServiceMonitor, which needs the Prometheus Operator's definitions
+    #[arg(long)]
+    service_monitor: bool,
+    /// Leave out the NetworkPolicies
+    #[arg(long)]
+    no_network_policy: bool,
+    /// Print what `codegen` makes an OLM bundle of
+    #[arg(long, hide = true)]
+    olm: bool,
     /// The context of your kubeconfig whose cluster the objects are for [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
@@ -144,8 +162,12 @@ impl Operator {
                     operator_namespace: flags.namespace.clone(),
                     image: flags.image.clone(),
                     priority_class: flags.priority_class.clone(),
+                    secure_metrics: flags.secure_metrics,
+                    olm: flags.olm,
                 };
                 install.apply_to(&mut self.install);
+                self.has_network_policies = !flags.no_network_policy;
+                self.has_service_monitor = flags.service_monitor;
                 self.print_manifests(&flags).map(|()| 0)
             }
             Action::Diff(flags) => {
@@ -196,6 +218,9 @@ impl Operator {
             let Install { name, version, .. } = self.install.clone();
             let server = config.cluster_url.clone();
             let process = run.process.unwrap_or_default();
+            if let Some(account) = self.accounts(|known| known.name == process).pop() {
+                self.install.account = account;
+            }
             self.prepare_hooks(&process, &config).await?;
             let starting =
                 self.start_process(&process, config, address, &run.shard, !run.no_election);
@@ -208,6 +233,8 @@ impl Operator {
 
 impl InstallFlags {
     fn apply_to(&self, install: &mut Install) {
+        install.secure_metrics = self.secure_metrics;
+        install.olm = self.olm;
         if let Some(namespace) = &self.operator_namespace {
             install.namespace.clone_from(namespace);
         }

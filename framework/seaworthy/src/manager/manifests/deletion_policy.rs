@@ -7,7 +7,7 @@
 
 use serde_json::{Value, json};
 
-use super::CRD;
+use super::{CRD, network_policy};
 use crate::manager::Operator;
 use crate::manager::admin_client::name;
 
@@ -51,6 +51,9 @@ impl Operator {
             ];
             rules.push(rule("", &["serviceaccounts"], &operands));
             rules.push(rule("rbac.authorization.k8s.io", &rbac, &operands));
+            let policies = Vec::from_iter(operands.iter().copied().map(network_policy::name));
+            let policies = Vec::from_iter(policies.iter().map(String::as_str));
+            rules.push(rule("networking.k8s.io", &["networkpolicies"], &policies));
             rules.push(rule("scheduling.k8s.io", &["priorityclasses"], &[operator]));
         }
 

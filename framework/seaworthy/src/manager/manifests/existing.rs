@@ -1,13 +1,14 @@
 //! Keeps what `manifests` prints from replacing what something else installed.
 
+use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{CRD, PART_OF};
+use super::{CRD, PART_OF, PROCESS_LABEL};
 use crate::api::Error;
 use crate::manager::admin_client::{AdminClient, items, string, title};
 
 /// The objects without the definitions and the PriorityClass that the cluster has from something
-/// else.
+/// else, and without NetworkPolicies that would widen an administrator's.
 ///
 /// Where there is no cluster that the user could apply them to, they all stay.
 pub(in crate::manager) async fn leave_out_foreign(
@@ -44,7 +45,41 @@ pub(in crate::manager) async fn leave_out_foreign(
         }
         kept.push(wanted.clone());
     }
+    let is_ours = |object: &Value| {
+        object["kind"] == "NetworkPolicy" && object["metadata"]["labels"][PROCESS_LABEL].is_string()
+    };
+    let policy = kept.iter().find(|object| is_ours(object));
+    let deployment = kept.iter().find(|object| object["kind"] == "Deployment");
+    if let Some((policy, deployment)) = policy.zip(deployment) {
+        match runs_under_other_policies(&admin, policy, deployment).await {
+            Ok(true) => {
+                eprintln!(
+                    "Leaving out the NetworkPolicies, since {} runs under others. --offline prints them",
+                    title(deployment)
+                );
+                kept.retain(|object| !is_ours(object));
+            }
+            Err(error) if !is_out_of_reach(&error) => return Err(error),
+            _ => {}
+        }
+    }
     Ok(kept)
+}
+
+/// Whether the operator is installed without our policy, in a namespace that has someone else's.
+/// Policies add up, so ours would allow what those deny.
+async fn runs_under_other_policies(
+    admin: &AdminClient,
+    policy: &Value,
+    deployment: &Value,
+) -> Result<bool, Error> {
+    if admin.get(deployment).await?.is_none() || admin.get(policy).await?.is_some() {
+        return Ok(false);
+    }
+    let kind = ("networking.k8s.io/v1", "NetworkPolicy");
+    let namespace = policy["metadata"]["namespace"].as_str();
+    let foreign = ListParams::default().labels(&format!("!{PROCESS_LABEL}"));
+    Ok(!admin.list(kind, namespace, foreign).await?.is_empty())
 }
 
 /// A server that is only overloaded might still take the apply, so that is an error.

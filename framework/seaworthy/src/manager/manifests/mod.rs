@@ -1,10 +1,13 @@
 //! The objects that install an operator.
 //!
-//! They all follow from its declarations: a definition for each controller, a ServiceAccount and
-//! roles for each process, a Deployment for each that is deployed, and what its webhooks need.
+//! They all follow from its declarations: a definition for each controller, a ServiceAccount,
+//! roles and a NetworkPolicy for each process, a Deployment for each that is deployed, and what its
+//! webhooks and metrics need.
 
 mod deletion_policy;
 mod existing;
+mod metrics;
+mod network_policy;
 mod pod;
 mod rbac;
 
@@ -12,7 +15,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::deletion_policy::POLICY_FINALIZER;
 pub(super) use self::existing::leave_out_foreign;
-pub(super) use self::pod::PRIORITY_CLASS_VARIABLE;
+pub(super) use self::pod::{OLM_VARIABLE, PRIORITY_CLASS_VARIABLE};
 use super::{Operator, Process};
 use crate::api::{Error, Install, encode};
 
@@ -20,6 +23,9 @@ pub(super) const CRD: &str = "CustomResourceDefinition";
 /// On all that installs an operator but the namespace, with the operator's name.
 pub(super) const PART_OF: &str = "app.kubernetes.io/part-of";
 const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// On a process's pods and its NetworkPolicy, with the name of its ServiceAccount. An operator's
+/// children may well have its name as their `NAME_LABEL`, and a policy must not isolate those.
+const PROCESS_LABEL: &str = "seaworthy.dev/process";
 const AGGREGATE_TO_EDIT: &str = "rbac.authorization.k8s.io/aggregate-to-edit";
 /// The highest that the API server allows outside its own classes. A class's value is immutable, so
 /// another value would need another name.
@@ -64,14 +70,25 @@ impl Operator {
                     &self.install,
                 ));
             }
+            if self.install.secure_metrics {
+                objects.extend(self.secure_metrics_roles());
+            }
+            if self.has_network_policies {
+                let policy = |process| network_policy::object(process, &self.install);
+                objects.extend(self.processes.iter().map(policy));
+            }
             objects.extend(shipped);
             for process in self.processes.iter().filter(|process| process.deployed) {
                 objects.push(deployment(process, &self.install)?);
             }
         }
         self.hooks.add_to(&mut objects, &self.install, only_crds)?;
-        if self.has_deletion_policy && !only_crds {
+        // OLM cannot install such a policy, and keeps the namespace and the definitions by itself.
+        if self.has_deletion_policy && !only_crds && !self.install.olm {
             objects.extend(self.deletion_policy(&objects));
+        }
+        if self.has_service_monitor && !only_crds {
+            objects.extend(self.service_monitor());
         }
         for object in &mut objects {
             object["metadata"]["labels"][PART_OF] = self.install.name.as_str().into();
@@ -126,7 +143,10 @@ fn deployment(process: &Process, install: &Install) -> Result<Value, Error> {
             // The new pod fills its caches and serves its webhooks before the old one hands over.
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
             "selector": {"matchLabels": {NAME_LABEL: name}},
-            "template": {"metadata": {"labels": {NAME_LABEL: name}}, "spec": encode(&process.pod_spec(install))?},
+            "template": {
+                "metadata": {"labels": {NAME_LABEL: name, PROCESS_LABEL: name}},
+                "spec": encode(&process.pod_spec(install))?,
+            },
         },
     }))
 }

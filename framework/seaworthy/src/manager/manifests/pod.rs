@@ -1,16 +1,29 @@
 //! The pod that runs a process.
 
-use k8s_openapi::api::core::v1::{EnvVar, PodSpec};
-use serde_json::json;
+use k8s_openapi::api::core::v1::{ContainerPort, EnvVar, PodSpec};
+use serde_json::{Value, json};
 
+use super::PROCESS_LABEL;
 use crate::api::Install;
-use crate::manager::{Process, probes};
+use crate::manager::{Process, probes, secure_metrics};
 
 /// Tells a process the class for the pods that it starts. The downward API does not offer a pod's
 /// own.
 pub(in crate::manager) const PRIORITY_CLASS_VARIABLE: &str = "SEAWORTHY_PRIORITY_CLASS";
+/// Tells a process that the Operator Lifecycle Manager installed it.
+pub(in crate::manager) const OLM_VARIABLE: &str = "SEAWORTHY_OLM";
 
 impl Process {
+    /// The labels by which its pods are found. A controller chooses those of the pods that it
+    /// starts, and a webhook's declaration names them.
+    pub(super) fn pod_selector(&self, install: &Install) -> Value {
+        let mut runnables = self.runnables.iter();
+        match runnables.find_map(|runnable| runnable.pod_label.as_ref()) {
+            Some((key, value)) if !self.deployed => json!({key: value}),
+            _ => json!({PROCESS_LABEL: self.full_name(install)}),
+        }
+    }
+
     pub(in crate::manager) fn pod_spec(&self, install: &Install) -> PodSpec {
         let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
         let probe = |path: &str, period: u32, failures: u32| {
@@ -54,16 +67,32 @@ impl Process {
         let mut pod: PodSpec = serde_json::from_value(pod).expect("the literal is a pod");
         if let Some(class) = &install.priority_class {
             pod.priority_class_name = Some(class.clone());
-            let variable = EnvVar {
-                name: PRIORITY_CLASS_VARIABLE.to_owned(),
-                value: Some(class.clone()),
-                value_from: None,
+            set_variable(&mut pod, PRIORITY_CLASS_VARIABLE, class);
+        }
+        if install.olm {
+            set_variable(&mut pod, OLM_VARIABLE, "true");
+        }
+        if install.secure_metrics {
+            set_variable(&mut pod, secure_metrics::VARIABLE, "true");
+            let port = ContainerPort {
+                name: Some("secure-metrics".to_owned()),
+                container_port: secure_metrics::PORT.into(),
+                ..ContainerPort::default()
             };
-            pod.containers[0].env.get_or_insert_default().push(variable);
+            pod.containers[0].ports.get_or_insert_default().push(port);
         }
         for change in &self.pod_changes {
             change(&mut pod);
         }
         pod
     }
+}
+
+fn set_variable(pod: &mut PodSpec, name: &str, value: &str) {
+    let variable = EnvVar {
+        name: name.to_owned(),
+        value: Some(value.to_owned()),
+        value_from: None,
+    };
+    pod.containers[0].env.get_or_insert_default().push(variable);
 }

@@ -34,6 +34,9 @@ impl Uninstaller {
         namespaces.remove(self.namespace());
         let is_shared = !namespaces.is_empty() && !self.has_the_cluster_role().await?;
 
+        // It may have been installed with any of the options.
+        self.operator.install.secure_metrics = true;
+        self.operator.has_service_monitor = true;
         let manifests = self.operator.objects(false)?;
         let mut installed = Installed {
             objects: Vec::new(),
@@ -55,6 +58,7 @@ impl Uninstaller {
                     .any(|definition| defines(definition, &stored))
             {
                 self.refuse_if_helm_release(&stored)?;
+                self.refuse_if_olm_runs_it(&stored)?;
                 installed.objects.push(stored);
             }
         }
@@ -71,14 +75,20 @@ impl Uninstaller {
             || (kind(stored) == "Secret" && managers.any(|manager| manager == operator))
     }
 
-    /// Those that have one of the operator's ServiceAccounts.
+    /// Those that have one of the operator's ServiceAccounts, or a RoleBinding from its OLM bundle.
     async fn namespaces(&self) -> Result<BTreeSet<String>, Error> {
         let install = &self.operator.install;
         let labelled = ListParams::default().labels(&format!("{PART_OF}={}", install.name));
         let mut accounts = self
             .admin
-            .list(("v1", "ServiceAccount"), None, labelled)
+            .list(("v1", "ServiceAccount"), None, labelled.clone())
             .await?;
+        // OLM gives its accounts none of our labels, and deletes them. Only a bundle's bindings name
+        // no namespace for their subject.
+        let kind = ("rbac.authorization.k8s.io/v1", "RoleBinding");
+        let mut bindings = self.admin.list(kind, None, labelled).await?;
+        bindings.retain(|binding| binding["subjects"][0]["namespace"].is_null());
+        accounts.extend(bindings);
         let ours = self.operator.accounts(|_| true);
         accounts.retain(|account| ours.iter().any(|known| known == name(account)));
         Ok(accounts
@@ -117,7 +127,7 @@ impl Uninstaller {
 
     /// What applying the output of `helm template` adds to the manifests, with no release to remove
     /// it.
-    fn added_by_the_chart(&self) -> [Value; 4] {
+    fn added_by_the_chart(&self) -> [Value; 5] {
         let operator = &self.operator.install.name;
         let object = |api_version: &str, kind: &str, name: &str| {
             let metadata = json!({"name": name, "namespace": self.namespace()});
@@ -129,7 +139,26 @@ impl Uninstaller {
             object("monitoring.coreos.com/v1", "PodMonitor", operator),
             object("monitoring.coreos.com/v1", "PodMonitor", &operands),
             object("monitoring.coreos.com/v1", "PrometheusRule", operator),
+            object("v1", "ConfigMap", &format!("{operator}-dashboard")),
         ]
+    }
+
+    /// OLM would put the Deployment back.
+    fn refuse_if_olm_runs_it(&self, stored: &Value) -> Result<(), Error> {
+        let label = |key: &str| stored["metadata"]["labels"][key].as_str();
+        let owner = match (
+            label("olm.owner"),
+            label("olm.operatorframework.io/owner-name"),
+        ) {
+            _ if kind(stored) != "Deployment" => return Ok(()),
+            (Some(version), _) => format!(
+                "its Subscription and the ClusterServiceVersion {version} in {}",
+                self.namespace()
+            ),
+            (None, Some(extension)) => format!("the ClusterExtension {extension}"),
+            (None, None) => return Ok(()),
+        };
+        Err(self.error(&format!("OLM installed it: delete {owner} first")))
     }
 
     /// Helm would go on listing the release, and its next upgrade would bring the operator back.

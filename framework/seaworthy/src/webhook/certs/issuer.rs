@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 /// On the Service: the Secret that OpenShift is to fill.
-pub(in crate::webhook) const OPENSHIFT_SECRET: &str =
-    "service.beta.openshift.io/serving-cert-secret-name";
+pub(crate) const OPENSHIFT_SECRET: &str = "service.beta.openshift.io/serving-cert-secret-name";
 
 /// Who provides a webhook's certificate, and tells the API server to trust it.
 #[derive(Clone, Debug)]

@@ -15,7 +15,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 
 pub use self::issuer::Certificates;
-pub(super) use self::issuer::{Issuer, OPENSHIFT_SECRET};
+pub(super) use self::issuer::Issuer;
+pub(crate) use self::issuer::OPENSHIFT_SECRET;
 #[cfg(test)]
 pub(super) use self::rotation::Rotation;
 pub(super) use self::rotator::{CertRotator, delete_issued_secret};

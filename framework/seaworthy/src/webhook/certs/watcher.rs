@@ -11,14 +11,16 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_util::sync::CancellationToken;
 
-use super::serving_cert::{InvalidCert, provider};
+use super::serving_cert::{InvalidCert, ServingCert, provider};
 use super::{PROGRESS, SecretData, stored_cert};
-use crate::api::Result;
+use crate::api::{Error, Result};
 use crate::controller::{Cluster, Lifecycle};
 
 /// A certificate from an issuer whose clock is ahead becomes valid without any change to its
 /// Secret.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
+/// Its key never leaves the process, so it need only outlast that.
+const SELF_SIGNED_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
 
 /// Holds the last good certificate. A deleted or damaged Secret leaves it in place.
 #[derive(Debug)]
@@ -27,6 +29,8 @@ pub(crate) struct CertWatcher {
     host: String,
     current: RwLock<Option<Arc<CertifiedKey>>>,
     loaded: CancellationToken,
+    /// Whether it is in order that there is no Secret.
+    is_optional: bool,
 }
 
 impl CertWatcher {
@@ -36,7 +40,26 @@ impl CertWatcher {
             host: host.to_owned(),
             current: RwLock::default(),
             loaded: CancellationToken::new(),
+            is_optional: false,
         })
+    }
+
+    /// One that has a certificate of its own until the Secret has one.
+    pub(crate) fn self_signed(secret: &str, host: &str) -> Result<Arc<Self>, Error> {
+        let step = format!("make a certificate for {host}");
+        let now = Timestamp::now();
+        let issued = ServingCert::issue(host, now, SELF_SIGNED_LIFETIME)
+            .map_err(|error| Error::run(&step, &error))?;
+        let key = issued
+            .load(host, now)
+            .map_err(|error| Error::run(&step, &error))?;
+        Ok(Arc::new(Self {
+            secret: secret.to_owned(),
+            host: host.to_owned(),
+            current: RwLock::new(Some(Arc::new(key))),
+            loaded: CancellationToken::new(),
+            is_optional: true,
+        }))
     }
 
     /// Runs until the Secret cannot be read from the caches of `cluster`.
@@ -48,6 +71,10 @@ impl CertWatcher {
             let data = stored
                 .and_then(|stored| stored.data.clone())
                 .unwrap_or_default();
+            if self.is_optional && data.is_empty() {
+                lifecycle.changed().await;
+                continue;
+            }
             let result = self
                 .update(&data, Timestamp::now())
                 .map_err(|problem| problem.to_string());

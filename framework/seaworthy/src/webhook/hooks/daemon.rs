@@ -45,7 +45,10 @@ impl HookSet {
         self.embedded.insert(CancellationToken::new()).clone()
     }
 
-    pub(crate) fn daemon(self, install: &Install) -> Daemon {
+    pub(crate) fn daemon(mut self, install: &Install) -> Daemon {
+        if install.olm {
+            self.certificates = Certificates::outside();
+        }
         let secret = Access::watch::<Secret>()
             .within(Scope::operator_namespace().named(service(install).secret));
         let mut declared = Vec::new();

@@ -16,7 +16,25 @@ const IS_RELEVANT_CHANGE: &str = "request.operation != 'UPDATE' || size(object) 
     || object.exists(field, field != 'metadata' && object[?field] != oldObject[?field]) \
     || ['labels', 'annotations'].exists(field, object.metadata[?field] != oldObject.metadata[?field])";
 
+/// What [`IS_RELEVANT_CHANGE`] says of an update. OLM registers no match conditions.
+pub(super) fn is_relevant_change(old: &Value, new: &Value) -> bool {
+    let fields = [old, new].into_iter().filter_map(Value::as_object);
+    let mut fields = fields.flat_map(|object| object.keys());
+    fields.any(|field| field != "metadata" && old[field] != new[field])
+        || ["labels", "annotations"]
+            .iter()
+            .any(|field| old["metadata"][field] != new["metadata"][field])
+}
+
 pub(super) fn service(install: &Install) -> WebhookService {
+    if install.olm {
+        // OLM makes both, and names them after the Deployment.
+        let name = format!("{}-service", install.name);
+        return WebhookService {
+            secret: format!("{name}-cert"),
+            ..WebhookService::new(&name, &install.name)
+        };
+    }
     WebhookService::new(&format!("{}-webhooks", install.name), &install.name)
 }
 
@@ -50,7 +68,11 @@ impl HookSet {
         install: &Install,
         only_crds: bool,
     ) -> Result<(), Error> {
-        let issuer = &self.certificates.0;
+        let issuer = if install.olm {
+            &Issuer::Outside
+        } else {
+            &self.certificates.0
+        };
         let service = service(install);
         let defined = definition_names(objects);
         for hooks in &self.kinds {

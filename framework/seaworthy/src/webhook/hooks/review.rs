@@ -9,6 +9,7 @@ use k8s_openapi::api::authentication::v1::UserInfo;
 use serde_json::Value;
 use tokio::runtime::Handle;
 
+use super::manifests::is_relevant_change;
 use super::three_way_merge::{encode_without_nulls, three_way_merge};
 use crate::api::Object;
 use crate::controller::Cluster;
@@ -96,6 +97,12 @@ impl Stage {
         } else {
             request.object()?
         };
+        if cluster.reader.client.install.olm
+            && request.operation() == Operation::Update
+            && !is_relevant_change(&request.old_object()?, &sent)
+        {
+            return Ok(Admission::default());
+        }
         let mut object = match old.take_if(|_| self == Self::Delete) {
             Some(deleted) => deleted,
             None if self == Self::Delete => return Ok(Admission::default()),

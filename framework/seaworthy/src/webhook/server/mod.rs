@@ -5,6 +5,7 @@
 //! `request` bounds bodies and calls the handler.
 
 mod connection;
+mod pages;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use self::connection::{Acceptor, Connection};
+pub(crate) use self::pages::{PageServer, Responder};
 use super::certs::CertWatcher;
 use crate::api::{Error, Result, Stop};
 use crate::controller::{Cluster, Lifecycle};
@@ -72,6 +74,8 @@ impl Default for Limits {
 pub(crate) struct Server {
     certs: Arc<CertWatcher>,
     handler: Handler,
+    /// Answers in place of the handler.
+    pages: Option<Responder>,
     limits: Limits,
     buffers: Semaphore,
     /// The paths that take ConversionReviews.
@@ -89,6 +93,7 @@ impl Server {
         Self {
             certs,
             handler,
+            pages: None,
             limits,
             buffers: Semaphore::new(limits.buffered_bytes),
             conversion_paths: Vec::new(),

@@ -22,6 +22,9 @@ const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 type Refusal = (StatusCode, String);
 
 pub(super) async fn answer(server: &Server, request: hyper::Request<Incoming>) -> Response<String> {
+    if let Some(respond) = &server.pages {
+        return respond(request.into_parts().0).await;
+    }
     let (status, content_type, body) = match review(server, request).await {
         Ok(review) => (StatusCode::OK, "application/json", review),
         Err((status, reason)) => {

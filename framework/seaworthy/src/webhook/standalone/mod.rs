@@ -125,6 +125,8 @@ impl Webhook {
         let service = self.service;
         let secret =
             Access::watch::<Secret>().within(Scope::operator_namespace().named(&service.secret));
+        let port = service.port;
+        let pod_label = service.pod_label.clone();
         let run = async move |cluster: Cluster, lifecycle: Lifecycle| {
             let handler = setup(cluster.clone());
             let handler = Arc::new(move |_: &str, body: &[u8]| admission::review(body, &handler));
@@ -135,6 +137,8 @@ impl Webhook {
             let startup = async { lifecycle.ready() };
             server.run(listener, &cluster, &lifecycle, startup).await
         };
-        Daemon::new("the webhook server", run).uses(secret)
+        let mut daemon = Daemon::new("the webhook server", run);
+        daemon.pod_label = Some(pod_label);
+        daemon.uses(secret).listens_on(&[port])
     }
 }

@@ -15,7 +15,7 @@ use crate::controller::{Context, Controller};
 use crate::webhook::certs::{
     CertRotator, Certificates, Issuer, OPENSHIFT_SECRET, delete_issued_secret,
 };
-use crate::webhook::registration::{PROPAGATION_DELAY, ca_bundle, items};
+use crate::webhook::registration::{INSTALLED_CONDITION, PROPAGATION_DELAY, ca_bundle, items};
 
 /// On the Service: the UID of the Secret that the operator made. It outlasts the Secret's own
 /// marks.
@@ -171,7 +171,15 @@ impl Webhook {
                 removals.push(json!({"name": entry["name"], "$patch": "delete"}));
             }
         }
-        if hook["matchConditions"].is_array() {
+        let conditions = &hook["matchConditions"];
+        if cx.reader.client.install.olm {
+            let added = items(conditions).filter(|added| added["name"] != INSTALLED_CONDITION);
+            let added = added.map(|added| json!({"name": added["name"], "$patch": "delete"}));
+            let added = Vec::from_iter(added);
+            if !added.is_empty() {
+                removals.push(json!({"name": hook["name"], "matchConditions": added}));
+            }
+        } else if conditions.is_array() {
             removals.push(json!({"name": hook["name"], "matchConditions": null}));
         }
         Ok(Some(StoredRegistration {
@@ -231,6 +239,10 @@ impl Endpoint {
         entry["clientConfig"]["caBundle"] = json!(self.bundle);
         // An empty selector is applied too, so that one that is added counts as drift.
         entry["objectSelector"] = json!({});
+        let install = &cx.reader.client.install;
+        if install.olm {
+            entry["matchConditions"] = json!([registration.while_installed(install)]);
+        }
         if !self.is_trusted() {
             entry["rules"] = Value::Null;
         }

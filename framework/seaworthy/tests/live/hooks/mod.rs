@@ -1,6 +1,7 @@
 //! Typed hooks: defaults, validation and conversion, in the test's process and in pods.
 
 mod disk;
+mod olm;
 mod shell;
 mod uninstall;
 
@@ -209,7 +210,7 @@ fn write_program(rig: &Rig<'_>) -> std::io::Result<PathBuf> {
     let main = "hooks::every_replica_serves_and_converts_what_an_older_release_stored";
     std::fs::write(
         &program,
-        format!("#!/bin/sh\nAS_OPERATOR=$1 exec {tests:?} --nocapture --exact {main}\n"),
+        format!("#!/bin/sh\nAS_OPERATOR=\"$*\" exec {tests:?} --nocapture --exact {main}\n"),
     )?;
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755))?;
     Ok(program)
@@ -219,7 +220,8 @@ fn write_program(rig: &Rig<'_>) -> std::io::Result<PathBuf> {
 fn every_replica_serves_and_converts_what_an_older_release_stored() {
     if let Ok(action) = std::env::var("AS_OPERATOR") {
         let line = seaworthy::Command::augment_subcommands(clap::Command::new(NAME));
-        let command = seaworthy::Command::from_arg_matches(&line.get_matches_from([NAME, &action]));
+        let words = [NAME].into_iter().chain(action.split(' '));
+        let command = seaworthy::Command::from_arg_matches(&line.get_matches_from(words));
         operator().execute(command.unwrap());
         return;
     }
@@ -304,7 +306,8 @@ fn every_replica_serves_and_converts_what_an_older_release_stored() {
             validating["webhooks"][0]["clientConfig"]["caBundle"],
             definition["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"],
         );
-        uninstall::leaves_the_resources_usable(rig, &program).await
+        uninstall::leaves_the_resources_usable(rig, &program).await?;
+        olm::the_hooks_are_served_with_its_certificate(rig, &program).await
     });
 }
 

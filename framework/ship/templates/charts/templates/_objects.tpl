@@ -52,3 +52,22 @@ The subcharts of a release share the names that are defined here: one that chang
 {{- define "seaworthy.ownPriorityClass" -}}
 {{- if and (not .Values.priorityClassName) (dig "create" true (.Values.priorityClass | default dict)) }}true{{ end }}
 {{- end }}
+
+{{/*
+Not empty if the release has NetworkPolicies. Policies add up, so `auto` adds none to an operator that already runs
+in a namespace with someone else's: ours would allow what those deny.
+*/}}
+{{- define "seaworthy.hasNetworkPolicies" -}}
+{{- $enabled := dig "enabled" "auto" (.Values.networkPolicy | default dict) | toString }}
+{{- $operator := include "seaworthy.name" . }}
+{{- $hasOwn := false }}
+{{- $hasOthers := false }}
+{{- if and (eq $enabled "auto") (lookup "apps/v1" "Deployment" .Release.Namespace $operator) }}
+  {{- range get (lookup "networking.k8s.io/v1" "NetworkPolicy" .Release.Namespace "") "items" | default list }}
+    {{- $process := dig "metadata" "labels" "seaworthy.dev/process" "" . }}
+    {{- $hasOwn = or $hasOwn (eq $process $operator) }}
+    {{- $hasOthers = or $hasOthers (not $process) }}
+  {{- end }}
+{{- end }}
+{{- if and (ne $enabled "false") (or $hasOwn (not $hasOthers)) }}true{{ end }}
+{{- end }}

@@ -38,8 +38,14 @@
     "SEAWORTHY_PRIORITY_CLASS" $values.priorityClassName }}
     {{- if $value }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end }}
   {{- end }}
+  {{- $ports := list }}
+  {{- if $values.secureMetrics }}
+    {{- $env = append $env (dict "name" "SEAWORTHY_SECURE_METRICS" "value" "true") }}
+    {{- $ports = list (dict "name" "secure-metrics" "containerPort" 8082) }}
+  {{- end }}
   {{- include "seaworthy.extend" (list $container (dict
     "env" $env
+    "ports" $ports
     "imagePullPolicy" $values.image.pullPolicy
     "resources" $values.resources
     "securityContext" $values.securityContext)) }}

@@ -31,3 +31,15 @@ metadata:
   labels: {{- merge dict .Values.prometheusRule.labels $labels | toYaml | nindent 4 }}
 spec: {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
+{{- $dashboard := .Values.grafanaDashboard | default dict }}
+{{- if $dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $operator }}-dashboard
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge dict ($dashboard.labels | default dict) (dict "grafana_dashboard" "1") $labels | toYaml | nindent 4 }}
+data:
+  {{ $operator }}-operator.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

@@ -29,6 +29,17 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+{{- if include "seaworthy.hasNetworkPolicies" . }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- toYaml $namespaced | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {seaworthy.dev/process: {{ $name }}}
+  policyTypes: [Egress]
+  egress: {{ get ($values.networkPolicy | default dict) "egress" | default (list dict) | toJson }}
+{{- end }}
 
 {{- range include "seaworthy.read" (list $ "files/objects.yaml") | fromJsonArray }}
 {{- if and (eq .kind "Deployment") (eq .metadata.name $operator) }}
@@ -67,7 +78,7 @@ spec:
   activeDeadlineSeconds: 60
   template:
     metadata:
-      labels: {{- merge (dict) $metadata.labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
+      labels: {{- merge (dict "seaworthy.dev/process" $name) $metadata.labels ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{- $values.podAnnotations | default dict | toYaml | nindent 8 }}
     spec: {{- toYaml $pod | nindent 6 }}
 {{- end }}

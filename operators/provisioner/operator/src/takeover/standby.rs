@@ -30,6 +30,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub(super) fn daemon<C: Adopt>(cloud: C) -> Daemon {
     Daemon::new("standby", move |cluster, life| run(cloud, cluster, life))
         .starts_on_standby()
+        .listens_on(&[])
         .uses(Access::watch::<Lease>().within(Scope::all().named(LEASE)))
         .watches::<PoolSpec>()
         .watches::<NodeClaim>()

@@ -1,0 +1,9 @@
+{{- if .Values.secureMetrics }}
+{{- if .Values.podMonitor.enabled }}
+  {{- fail "the podMonitor has no token for secureMetrics: enable serviceMonitor in its place" }}
+{{- end }}
+{{- range include "seaworthy.read" (list $ "files/secure-metrics.yaml") | fromJsonArray }}
+---
+{{ toYaml . }}
+{{- end }}
+{{- end }}
