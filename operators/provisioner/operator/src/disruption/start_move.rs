@@ -8,7 +8,7 @@ use seaworthy::kube::Resource;
 use seaworthy::kube::api::Patch;
 use seaworthy::prelude::*;
 use seaworthy_planner::model::Node;
-use seaworthy_planner::{Candidate, Move, NewNode, Snapshot, Unconsolidatable, consolidate, label};
+use seaworthy_planner::{Move, NewNode, Snapshot, Unconsolidatable, consolidate};
 
 use super::advance_move::simulate_move;
 use super::eligibility::{STUCK_DRAIN_TIMEOUT, Selection};
@@ -22,8 +22,6 @@ use crate::state::ClosedNodes;
 const MAX_DRIFT_ATTEMPTS: usize = 50;
 /// The least time until a move that would not repay its cost is judged again.
 const PAYBACK_RECHECK_INTERVAL: std::time::Duration = std::time::Duration::from_secs(600);
-/// How long after a search that found no move the next is made, if only busy pools have candidates.
-const BUSY_SEARCH_INTERVAL: std::time::Duration = std::time::Duration::from_secs(20);
 
 impl<'a, C: Cloud> Pass<'a, C> {
     /// Returns whether it did.
@@ -200,17 +198,10 @@ impl<'a, C: Cloud> Pass<'a, C> {
             selection
                 .allowed
                 .retain(|pool, _| !self.is_consolidating(pool));
-            if tried.is_empty() && !self.is_search_due(&selection) {
-                return Ok(false);
-            }
         }
         let result = consolidate(snapshot, &selection.candidates, &selection.allowed);
         let Some(best) = result.best else {
             self.buffered.clear();
-            let has_searched = selection.allowed.values().any(|nodes| *nodes > 0);
-            if reason == Reason::Underutilized && has_searched {
-                self.history.searched_at = Some(self.state.now);
-            }
             let mut has_untried = false;
             for (node, why) in &result.unconsolidatable {
                 self.history.reports.note(node, why, is_passing);
@@ -297,22 +288,6 @@ impl<'a, C: Cloud> Pass<'a, C> {
             }
         }
         selection
-    }
-
-    /// A busy pool would otherwise be searched after every change of a pod.
-    fn is_search_due(&mut self, selection: &Selection) -> bool {
-        let now = self.state.now;
-        let is_busy = |candidate: &Candidate| {
-            let pool = candidate.node.label(label::NODE_POOL);
-            let pool = pool.and_then(|name| self.state.objects.pools.get(name));
-            pool.is_some_and(|pool| pool.source.is_busy(now))
-        };
-        match self.history.searched_at {
-            Some(last) if selection.candidates.iter().all(is_busy) => {
-                self.is_past(later(last, BUSY_SEARCH_INTERVAL))
-            }
-            _ => true,
-        }
     }
 
     /// Whether the pool's last move has yet to show what it came to.

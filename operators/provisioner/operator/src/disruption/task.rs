@@ -21,6 +21,10 @@ const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// It pauses this many times as long as it has computed, so that a busy cluster costs a fraction of
 /// a core.
 const IDLE_FACTOR: u32 = 4;
+/// While no node is leaving, passes are this much further apart for each pod, up to [`MAX_INTERVAL`].
+/// That is also their interval while every pool is busy.
+const INTERVAL_PER_POD: Duration = Duration::from_millis(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>, drainer: &Arc<Drainer>) -> Task {
     let worker = DisruptionTask {
@@ -28,6 +32,7 @@ pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>, drainer: &Arc<Dr
         drainer: drainer.clone(),
         history: History::default(),
         next_pass_at: Instant::now(),
+        next_calm_pass_at: Instant::now(),
     };
     let task = Task::new("disruption", worker)
         .uses(Access::to::<NodeClaim>().patch().delete())
@@ -41,6 +46,8 @@ struct DisruptionTask<C> {
     drainer: Arc<Drainer>,
     history: History,
     next_pass_at: Instant,
+    /// The same, for as long as no node is leaving.
+    next_calm_pass_at: Instant,
 }
 
 /// What is learned from pass to pass. A restart that loses it only makes the task wait longer.
@@ -52,8 +59,6 @@ pub(super) struct History {
     pub reports: report::Reports,
     /// When a node was last seen leaving.
     pub moving_at: Option<Timestamp>,
-    /// When consolidation last looked in vain for a move.
-    pub searched_at: Option<Timestamp>,
     /// When a taint that steers pods was last set or removed.
     pub steered_at: Option<Timestamp>,
     /// By move: when all its Nodes were first seen tainted.
@@ -97,7 +102,12 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
         if start < self.next_pass_at {
             return Ok(Rerun::Within(self.next_pass_at - start));
         }
-        if cluster.list::<NodeClaim>()?.is_empty() {
+        let claims = cluster.list::<NodeClaim>()?;
+        let is_moving = claims.iter().any(|claim| claim.is_leaving());
+        if !is_moving && start < self.next_calm_pass_at {
+            return Ok(Rerun::Within(self.next_calm_pass_at - start));
+        }
+        if claims.is_empty() {
             self.history = History::default();
             provisioner.successors.lock().has_tied_pods = false;
             release_pods::stop_steering::<C>(cluster).await?;
@@ -143,15 +153,14 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
         }
 
         let least = real_time(MIN_INTERVAL);
-        // Each turn of a drain waits for a pass.
-        let is_draining = state
-            .objects
-            .claims
-            .iter()
-            .any(|claim| claim.is_terminating());
-        let factor = if is_draining { 1 } else { IDLE_FACTOR };
-        let pause = least.max(start.elapsed().min(Duration::from_secs(5)) * factor);
+        let pause = least.max(start.elapsed().min(Duration::from_secs(5)) * IDLE_FACTOR);
         self.next_pass_at = Instant::now() + if acted { least / 5 } else { pause };
+        let goes_on = acted || is_moving || !pass.history.tried.is_empty();
+        self.next_calm_pass_at = if goes_on {
+            start
+        } else {
+            start + real_time(calm_interval(&state))
+        };
         let timers = [
             pass.next_wake.map(time_until),
             provisioner.next_retry(start),
@@ -160,6 +169,15 @@ impl<C: Cloud> Worker for DisruptionTask<C> {
         let next = timers.into_iter().flatten().min();
         Ok(next.map_or(Rerun::OnChange, Rerun::Within))
     }
+}
+
+fn calm_interval(state: &ClusterState) -> Duration {
+    let mut pools = state.objects.pools.values().peekable();
+    if pools.peek().is_some() && pools.all(|pool| pool.source.is_busy(state.now)) {
+        return MAX_INTERVAL;
+    }
+    let pods = u32::try_from(state.objects.pods.len()).unwrap_or(u32::MAX);
+    INTERVAL_PER_POD.saturating_mul(pods).min(MAX_INTERVAL)
 }
 
 impl<'a, C> Pass<'a, C> {

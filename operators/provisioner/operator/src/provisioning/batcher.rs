@@ -32,6 +32,10 @@ impl Batcher {
         }
     }
 
+    pub(super) fn has_arrival_after(&self, instant: Instant) -> bool {
+        self.0.values().any(|arrival| *arrival > instant)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -25,13 +25,18 @@ use crate::state::{Cached, NOMINATION_WINDOW, PENDING, StateNode, all_buffer_pod
 
 /// How long kube-scheduler has to bind a pod to the node that was launched for it.
 const BINDING_TIMEOUT: Duration = Duration::from_secs(45);
+/// While a batch is open, the task pauses this many times as long as its last plan took.
+const OPEN_BATCH_FACTOR: u32 = 9;
+/// The same while no further pod needs a node, but for [`MAX_PAUSE`] at most.
+const NO_ARRIVAL_FACTOR: u32 = 40;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>) -> Task {
     let worker = PendingPods {
         provisioner: provisioner.clone(),
         batcher: Batcher::default(),
         pod_events: PodEvents::default(),
-        next_plan_at: Instant::now(),
+        last_plan: None,
     };
     let task = Task::new("planning", worker).uses(Access::to::<NodeClaim>().patch());
     provisioner.provisioning_access().fold(task, Task::uses)
@@ -41,8 +46,25 @@ struct PendingPods<C> {
     provisioner: Arc<Provisioner<C>>,
     batcher: Batcher,
     pod_events: PodEvents,
-    /// It pauses for as long as the last plan took, so that a busy cluster cannot keep it planning.
-    next_plan_at: Instant,
+    last_plan: Option<LastPlan>,
+}
+
+/// What sets the pause after a plan, so that a busy cluster cannot keep the task planning.
+struct LastPlan {
+    began: Instant,
+    took: Duration,
+    batch_delay: Option<Duration>,
+}
+
+impl LastPlan {
+    fn next_due(&self, batcher: &Batcher) -> Instant {
+        let pause = match self.batch_delay {
+            Some(delay) => (self.took * OPEN_BATCH_FACTOR).min(delay.saturating_sub(self.took)),
+            None if batcher.has_arrival_after(self.began) => Duration::ZERO,
+            None => (self.took * NO_ARRIVAL_FACTOR).min(MAX_PAUSE),
+        };
+        self.began + self.took + pause.max(self.took)
+    }
 }
 
 impl<C: Cloud> Worker for PendingPods<C> {
@@ -60,8 +82,10 @@ impl<C: Cloud> Worker for PendingPods<C> {
             self.provisioner.metrics.unschedulable.set(0);
             return Ok(Rerun::OnChange);
         }
-        if now < self.next_plan_at {
-            return Ok(Rerun::Within(self.next_plan_at - now));
+        let due = self.last_plan.as_ref();
+        let due = due.map_or(now, |last| last.next_due(&self.batcher));
+        if now < due {
+            return Ok(Rerun::Within(due - now));
         }
 
         let mut limits_lock = self.provisioner.limits_lock.lock().await;
@@ -73,11 +97,9 @@ impl<C: Cloud> Worker for PendingPods<C> {
             .pods
             .retain(|pod| pod.node.is_some() || pod.unschedulable);
         let plan = seaworthy_planner::plan(&snapshot);
-        self.next_plan_at = Instant::now() + now.elapsed();
+        let took = now.elapsed();
         let metrics = &self.provisioner.metrics;
-        metrics
-            .planning_seconds
-            .observe(now.elapsed().as_secs_f64());
+        metrics.planning_seconds.observe(took.as_secs_f64());
         let unplaced = plan.unplaced.iter().map(|group| group.pods.len() as i64);
         metrics.unschedulable.set(unplaced.sum());
 
@@ -88,6 +110,11 @@ impl<C: Cloud> Worker for PendingPods<C> {
             .copied()
             .collect();
         let batch_delay = self.batcher.batch_delay(&waiting, cluster, now)?;
+        self.last_plan = Some(LastPlan {
+            began: now,
+            took,
+            batch_delay,
+        });
         let failed = failed_launches(&stranded(&plan, &state.nodes), None, &state);
         self.provisioner.record_failures(&failed, cluster).await?;
         if batch_delay.is_none() {

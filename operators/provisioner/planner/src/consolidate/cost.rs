@@ -19,6 +19,13 @@ pub(super) fn overlap<'a>(pods: impl Iterator<Item = &'a Pod>) -> Duration {
     LAUNCH_AND_TERMINATION + Duration::from_secs(grace.into()).min(MAX_GRACE_PERIOD)
 }
 
+/// False if saving its whole price would not repay its evictions, so that it adds to no move.
+pub(super) fn could_repay(candidate: &Candidate) -> bool {
+    let mut cost = MoveCost::default();
+    cost.add(candidate, Duration::ZERO, 0.0);
+    cost.usd_per_hour <= candidate.price.usd()
+}
+
 /// The cost of a move, summed over the nodes that it removes.
 #[derive(Default)]
 pub(super) struct MoveCost {

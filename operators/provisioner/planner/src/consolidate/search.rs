@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::cost::could_repay;
 use super::evaluate::{Evaluator, Proposal};
 use super::{Consolidation, Unconsolidatable, pool_of};
 use crate::label;
@@ -51,10 +52,11 @@ pub(super) fn best<'a, 's>(
                 singles.push(proposal);
             }
             Err(reason) => {
-                if !matches!(
+                let is_tied_down = matches!(
                     reason,
                     Unconsolidatable::PodAwaited(_) | Unconsolidatable::PodUnplaceable { .. }
-                ) {
+                );
+                if !is_tied_down && could_repay(&candidates[candidate]) {
                     others.push(candidate);
                 }
                 unconsolidatable[candidate] = reason;
