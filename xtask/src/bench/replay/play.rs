@@ -38,8 +38,8 @@ use crate::bench::{
     start_cluster,
 };
 
-/// From the first pods until midnight, when the counting begins.
-const WARM_UP: Duration = Duration::from_secs(750);
+/// From the first pods until the trace starts. The counting begins at its midnight.
+const WARM_UP: Duration = Duration::from_secs(300);
 const NOTICE_PERIOD: Duration = Duration::from_secs(120);
 /// How often a line is added to the timeline.
 const TIMELINE_STEP: Duration = Duration::from_secs(60);
@@ -115,14 +115,14 @@ impl Player<'_> {
         let mut pods = pin!(pods.default_backoff());
         let instances = watcher(self.instances.clone(), Default::default());
         let mut instances = pin!(instances.default_backoff());
-        let midnight = Instant::now() + WARM_UP / SPEED;
+        let start = Instant::now() + WARM_UP / SPEED;
         let mut changes = trace.changes.iter().peekable();
         let mut timeline = "minute,usd_per_hour,nodes,ready,pending,evictions\n".to_owned();
-        let mut next_line = Duration::ZERO;
-        let mut counted_until = midnight;
-        while next_line <= trace.length {
+        let mut next_line = trace.midnight;
+        let mut counted_until = start + trace.midnight / SPEED;
+        while next_line <= trace.midnight + trace.length {
             let next_change = changes.peek().map_or(Duration::MAX, |(time, _)| *time);
-            let next = midnight + next_line.min(next_change) / SPEED;
+            let next = start + next_line.min(next_change) / SPEED;
             let event = tokio::select! {
                 // A watch that fails resumes where it was.
                 Some(event) = pods.next() => event.map_or(Event::None, |event| Event::Pod(Box::new(event))),
@@ -138,10 +138,11 @@ impl Player<'_> {
                 Event::Pod(event) => self.on_pod(*event),
                 Event::Instance(event) => self.on_instance(*event, catalog)?,
                 Event::Time if next_line <= next_change => {
-                    if next_line.is_zero() {
+                    if next_line == trace.midnight {
                         self.begin_day()?;
                     }
-                    writeln!(timeline, "{},{}", next_line.as_secs() / 60, self.line())?;
+                    let minute = (next_line - trace.midnight).as_secs() / 60;
+                    writeln!(timeline, "{minute},{}", self.line())?;
                     next_line += TIMELINE_STEP;
                 }
                 Event::Time => {

@@ -1,4 +1,4 @@
-//! Draws a day from a seed: what runs at midnight, and every change after that.
+//! Draws a day from a seed: what runs at first, and every change after that.
 
 use std::{f64::consts::TAU, time::Duration};
 
@@ -9,6 +9,8 @@ use super::workloads::{Database, Job, Placement, Service, Size};
 
 /// How often in a day an autoscaler looks at its Deployment.
 const AUTOSCALER_ROUNDS: u32 = 48;
+/// How many rounds of the evening before are played first, so that the day finds a cluster in use.
+const EVENING_ROUNDS: u32 = 4;
 /// As a HorizontalPodAutoscaler does, it ignores a need that is this near to the replicas.
 const AUTOSCALER_TOLERANCE: f64 = 0.1;
 const DATABASES: usize = 3;
@@ -34,10 +36,12 @@ pub(super) enum Profile {
 pub(super) struct Trace {
     pub(super) profile: Profile,
     pub(super) length: Duration,
-    /// Each with its replicas at midnight.
+    /// From the start of the trace.
+    pub(super) midnight: Duration,
+    /// Each with its first replicas.
     pub(super) services: Vec<(Service, u32)>,
     pub(super) databases: Vec<Database>,
-    /// In the order of their times.
+    /// In the order of their times, which count from the start of the trace.
     pub(super) changes: Vec<(Duration, Change)>,
 }
 
@@ -77,6 +81,7 @@ impl Profile {
         let mut trace = Trace {
             profile: self,
             length,
+            midnight: length * EVENING_ROUNDS / AUTOSCALER_ROUNDS,
             services: Vec::new(),
             databases: Vec::new(),
             changes: Vec::new(),
@@ -116,8 +121,9 @@ impl Profile {
 
 impl Trace {
     fn add(&mut self, share_of_day: f64, change: Change) {
-        let time = self.length.mul_f64(share_of_day);
-        self.changes.push((time, change));
+        let seconds = self.midnight.as_secs_f64() + self.length.as_secs_f64() * share_of_day;
+        self.changes
+            .push((Duration::from_secs_f64(seconds.max(0.0)), change));
     }
 
     /// A quarter have one replica, a quarter have two or three, and the rest follow the daily wave.
@@ -150,7 +156,7 @@ impl Trace {
         self.services.push((service, replicas));
     }
 
-    /// Returns the replicas at midnight. The peak is between noon and 4 p.m.
+    /// Returns the first replicas. The peak is between noon and 4 p.m.
     fn add_wave(&mut self, name: &str, rng: &mut Rng) -> u32 {
         let most = 5.0 * 6f64.powf(rng.f64());
         let least = most * (0.25 + 0.3 * rng.f64());
@@ -161,11 +167,13 @@ impl Trace {
             let height = (1.0 + ((time - peak) * TAU).cos()) / 2.0;
             ((least + (most - least) * height) * (1.0 + noise)).max(2.0)
         };
-        let first = need_at(0.0, rng).ceil() as u32;
+        let time_of =
+            |round: f64| (round - f64::from(EVENING_ROUNDS)) / f64::from(AUTOSCALER_ROUNDS);
+        let first = need_at(time_of(0.0), rng).ceil() as u32;
         let mut current = first;
         let offset = rng.f64();
-        for round in 0..AUTOSCALER_ROUNDS {
-            let time = (f64::from(round) + offset) / f64::from(AUTOSCALER_ROUNDS);
+        for round in 0..EVENING_ROUNDS + AUTOSCALER_ROUNDS {
+            let time = time_of(f64::from(round) + offset);
             let need = need_at(time, rng);
             let replicas = need.ceil() as u32;
             if replicas != current && (need / f64::from(current) - 1.0).abs() > AUTOSCALER_TOLERANCE
@@ -196,10 +204,12 @@ mod tests {
     fn a_seed_gives_one_day_and_only_spot_has_notices() {
         let length = Duration::from_secs(3 * 3600);
         for profile in Profile::value_variants() {
-            let changes = profile.draw(0, length).changes;
+            let Trace {
+                changes, midnight, ..
+            } = profile.draw(0, length);
             assert_eq!(changes, profile.draw(0, length).changes);
             assert_ne!(changes, profile.draw(1, length).changes);
-            assert!(changes.iter().all(|(time, _)| *time < length));
+            assert!(changes.iter().all(|(time, _)| *time < midnight + length));
             let is_notice = |(_, change): &(_, Change)| matches!(change, Change::Notices { .. });
             assert_eq!(changes.iter().any(is_notice), *profile == Profile::Spot);
         }
