@@ -38,6 +38,8 @@ pub(crate) fn command(args: &[&str]) -> Command {
 pub(crate) async fn build<const N: usize>(packages: [&str; N]) -> Result<[PathBuf; N]> {
     // With xtask selected, shared crates get the features that they were just built with.
     let mut args = vec!["build", "--package", "xtask"];
+    // The tests have it, by an example. Without it the framework would be built a second time.
+    args.extend(["--features", "seaworthy/otlp"]);
     for name in packages {
         args.extend(["--package", name, "--bin", name]);
     }

@@ -22,7 +22,7 @@ pub struct Build {
     #[arg(long, short, value_name = "NAME")]
     package: Vec<String>,
     /// Take this Linux program and build nothing. Can be repeated
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["package", "profile", "target"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["package", "profile", "target", "features"])]
     binary: Vec<PathBuf>,
     /// The cargo profile. `dev` takes the ordinary debug build, which is quick and large
     #[arg(long, value_name = "NAME", default_value = "release")]
@@ -31,6 +31,9 @@ pub struct Build {
     /// several platforms
     #[arg(long, value_name = "TRIPLE")]
     target: Vec<String>,
+    /// Cargo features, such as `seaworthy/otlp` for traces. Can be repeated
+    #[arg(long, value_name = "FEATURES")]
+    features: Vec<String>,
 }
 
 /// One program, built for each of its platforms.
@@ -55,6 +58,7 @@ impl Build {
             binary: Vec::new(),
             profile: DEV.into(),
             target: Vec::new(),
+            features: Vec::new(),
         }
     }
 
@@ -78,6 +82,11 @@ impl Build {
 
         let mut build = cargo(&["build", "--message-format=json-render-diagnostics"]);
         build.arg(format!("--profile={}", self.profile));
+        build.args(
+            self.features
+                .iter()
+                .map(|features| format!("--features={features}")),
+        );
         for name in &names {
             build.args(["--package", &project.operator(name)?.name, "--bin", name]);
         }

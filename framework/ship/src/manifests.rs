@@ -30,6 +30,25 @@ pub(crate) fn is_process_policy(object: &Value) -> bool {
     object["kind"] == "NetworkPolicy" && object["metadata"]["labels"][PROCESS_LABEL].is_string()
 }
 
+/// As [`read`], or else why the operator cannot keep to the namespaces that `flags` choose.
+pub(crate) async fn read_or_refusal(
+    binary: &Path,
+    flags: &[&str],
+) -> Result<Result<Vec<Value>, String>> {
+    let printed = command(binary, flags).output().await?;
+    let complaint = String::from_utf8_lossy(&printed.stderr);
+    let complaint = complaint.trim().trim_start_matches("error: ");
+    if complaint.starts_with("cannot serve only some namespaces") {
+        return Ok(Err(complaint.to_owned()));
+    }
+    ensure!(
+        printed.status.success(),
+        "`{} manifests` failed: {complaint}",
+        binary.display()
+    );
+    parse(binary, str::from_utf8(&printed.stdout)?).map(Ok)
+}
+
 fn command(binary: &Path, flags: &[&str]) -> Command {
     // A variable that stands for a flag must not leak from this shell into the objects.
     let mut command = Command::new(binary);

@@ -13,6 +13,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} works from a stale cache. Its /readyz names the watch and the cause."
+      - alert: OperatorNamespaceNotServed
+        expr: max by (job, namespace) (seaworthy_namespaces{job="OPERATOR_NAME", state="unserved"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} listed namespaces are missing or lack the operator's Role. Its /readyz names them."
       - alert: OperatorPassesFail
         expr: |
           sum by (job, namespace, controller) (rate(controller_runtime_reconcile_errors_total{job="OPERATOR_NAME"}[15m]))

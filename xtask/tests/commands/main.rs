@@ -5,6 +5,7 @@ mod check;
 mod codegen;
 mod gitops;
 mod install;
+mod namespaces;
 mod new;
 mod project;
 mod recovery;

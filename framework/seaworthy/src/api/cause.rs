@@ -70,6 +70,7 @@ fn classify(error: Option<&Error>) -> (Class, &'static str) {
     match error {
         Some(Error::Decode { .. }) => (Class::Terminal, "Undecodable"),
         Some(Error::Undeclared { .. }) => (Class::Terminal, "Undeclared"),
+        Some(Error::NotServed { .. }) => (Class::Terminal, "NamespaceNotServed"),
         Some(Error::Key { .. }) => (Class::Terminal, "InvalidKey"),
         Some(request) => match request.code() {
             Some(409) => (Class::Stale, "Conflict"),

@@ -44,6 +44,15 @@ pub enum Error {
         /// The declaration that is missing.
         remedy: String,
     },
+    /// The operator is limited to some namespaces, and this is not one of them or cannot be watched.
+    #[error("the namespace {namespace} is not served: {problem}")]
+    #[non_exhaustive]
+    NotServed {
+        /// Its name.
+        namespace: String,
+        /// Why not.
+        problem: String,
+    },
     /// A key has a namespace where its kind has none, or the other way round.
     #[error("cannot find {object}: {problem}")]
     #[non_exhaustive]

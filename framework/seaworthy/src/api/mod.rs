@@ -18,6 +18,7 @@ mod packed;
 mod projection;
 mod raw;
 pub mod selector;
+mod served;
 mod stop;
 pub(crate) mod text;
 
@@ -35,5 +36,6 @@ pub use self::object::{Object, ObjectKey, View};
 pub(crate) use self::packed::{Dictionaries, Dictionary, Packed};
 pub(crate) use self::projection::{AnyView, Projection};
 pub(crate) use self::raw::Raw;
+pub(crate) use self::served::{NamespaceList, ServedNamespaces};
 pub(crate) use self::stop::{Class, PANICKED, PAUSED, REFUSED};
 pub use self::stop::{Result, Stop};

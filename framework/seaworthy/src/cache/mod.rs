@@ -4,17 +4,22 @@
 //! lags a write of our own. And each read by a pass subscribes it to what it read, which takes the
 //! place of event handlers.
 //!
+//! For an operator with a list of namespaces, a cache has one watch for each, and they fill one store.
+//!
 //! It imports `api` and `client`.
 
 mod cached_client;
 mod entry;
+mod health;
 mod reader;
 mod registry;
 mod selection;
+mod served;
 mod store;
 mod tracker;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -24,12 +29,12 @@ use tokio_util::sync::DropGuard;
 
 pub(crate) use self::cached_client::{CachedClient, NO_VERSION};
 pub(crate) use self::entry::{Entry, Topic};
+pub(crate) use self::health::Health;
 pub(crate) use self::reader::CacheReader;
 pub(crate) use self::registry::Caches;
 pub(crate) use self::selection::Selection;
 pub(crate) use self::store::Store;
 pub(crate) use self::tracker::{ReadBy, Tracker, Wake};
-pub(crate) use self::watch::Health;
 use crate::api::{Dictionaries, Kind, Projection, Raw};
 
 /// How long a watch may fail before somebody who needs its first list gives up.
@@ -37,12 +42,14 @@ const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a list that is throttled, which gets through in the end.
 const THROTTLED_LIST_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// The objects of one watch. The watch ends when the last handle is dropped.
+/// The objects of one selection. Its watches end when the last handle is dropped.
 pub(crate) struct Cache {
     pub(crate) kind: Kind,
     pub(crate) selection: Selection,
     pub(crate) projection: Projection,
     pub(crate) health: tokio::sync::watch::Sender<Health>,
+    /// That of the watch of each listed namespace, which `health` sums up.
+    listed_health: Mutex<BTreeMap<String, Health>>,
     manager: Arc<str>,
     keeps_status: AtomicBool,
     dictionaries: Dictionaries,

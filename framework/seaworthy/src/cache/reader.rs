@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Cache, CachedClient, Entry, ReadBy, Selection, Topic, Tracker};
 use crate::api::marks::MANAGED_BY;
-use crate::api::{Access, ObjectKey, Role};
+use crate::api::{Access, Kind, ObjectKey, Role};
 
 #[derive(Clone)]
 pub(crate) struct CacheReader {
@@ -23,6 +23,8 @@ struct DeclaredCaches {
     caches: Vec<(Role, Arc<Cache>)>,
     /// Where children of other kinds may be.
     dynamic: Option<Selection>,
+    /// The kinds that are declared within one namespace, with that. `None` stands for any kind.
+    by_namespace: Vec<(Option<Kind>, String)>,
     /// For each view whose changes are followed, the keys that are yet to be handed out.
     feeds: Mutex<HashMap<TypeId, Feed>>,
 }
@@ -37,6 +39,7 @@ impl CacheReader {
                     .scope
                     .namespace_of(&access.kind, &client.install.namespace)
                     .map(str::to_owned),
+                listed: None,
                 name: access.scope.name.clone(),
                 labels: access.scope.labels.clone(),
                 optional: access.scope.optional,
@@ -57,12 +60,17 @@ impl CacheReader {
                     .open(&access.kind, select(access), access.projection?),
             ))
         };
+        let by_namespace = |access: &Access| {
+            let kind = (access.role != Role::Dynamic).then(|| access.kind.clone());
+            Some((kind, select(access).namespace?))
+        };
         let declared_caches = DeclaredCaches {
             caches: declared.iter().filter_map(open).collect(),
             dynamic: declared
                 .iter()
                 .find(|access| access.role == Role::Dynamic)
                 .map(select),
+            by_namespace: declared.iter().filter_map(by_namespace).collect(),
             feeds: Mutex::default(),
         };
         Self {
@@ -95,8 +103,21 @@ impl CacheReader {
         self.declared_caches.dynamic.as_ref()
     }
 
+    /// Whether a declaration of `kind` names this very namespace.
+    pub(super) fn declares(&self, kind: &Kind, namespace: &str) -> bool {
+        let mut named = self.declared_caches.by_namespace.iter();
+        named.any(|(declared, name)| {
+            name == namespace && declared.as_ref().is_none_or(|declared| declared.is(kind))
+        })
+    }
+
+    /// The declared caches, and that of the selected namespaces.
+    pub(crate) fn needed_caches(&self) -> impl Iterator<Item = &Arc<Cache>> {
+        self.caches().chain(self.client.caches.selected())
+    }
+
     pub(crate) async fn synced(&self) {
-        for (_, cache) in &self.declared_caches.caches {
+        for cache in Vec::from_iter(self.needed_caches()) {
             cache.synced().await;
         }
     }

@@ -20,13 +20,22 @@ pub(crate) struct Store {
     index: BTreeSet<(TopicHash, Option<ObjectKey>)>,
     readers: BTreeMap<(TopicHash, u64), Arc<Subscriber>>,
     listeners: Vec<Listener>,
+    /// Of the only watch.
+    progress: Progress,
+    /// Of each watch, where there is one for each listed namespace.
+    listed_progress: BTreeMap<String, Progress>,
+    /// Counts the objects that have gone.
+    pub(crate) removals: usize,
+}
+
+/// How far one watch has come. Its versions say nothing of what another has delivered.
+#[derive(Default)]
+struct Progress {
     /// The watch has delivered everything up to this version.
     delivered: u64,
     /// Counts the lists begun.
     round: u32,
     newest_listed: u64,
-    /// Counts the objects that have gone.
-    pub(crate) removals: usize,
 }
 
 struct Slot {
@@ -45,7 +54,8 @@ struct Slot {
 const NOT_OURS: u64 = 0;
 
 impl Store {
-    pub(super) fn new(projection: Projection) -> Self {
+    pub(super) fn new(projection: Projection, listed: &BTreeSet<String>) -> Self {
+        let unstarted = |namespace: &String| (namespace.clone(), Progress::default());
         Self {
             projection,
             slots: HashMap::new(),
@@ -53,9 +63,8 @@ impl Store {
             index: BTreeSet::new(),
             readers: BTreeMap::new(),
             listeners: Vec::new(),
-            delivered: 0,
-            round: 0,
-            newest_listed: 0,
+            progress: Progress::default(),
+            listed_progress: listed.iter().map(unstarted).collect(),
             removals: 0,
         }
     }
@@ -70,9 +79,7 @@ impl Store {
             Topic::All => self.keys.iter().filter_map(|key| self.get(key)).collect(),
             Topic::Object(key) => self.get(key).into_iter().collect(),
             Topic::Namespace(namespace) => self
-                .keys
-                .range(ObjectKey::new(Some(namespace), "")..)
-                .take_while(|key| key.namespace() == Some(namespace))
+                .keys_in(namespace)
                 .filter_map(|key| self.get(key))
                 .collect(),
             Topic::Owner(_) | Topic::Index(_) => {
@@ -104,24 +111,27 @@ impl Store {
 
     /// Takes in an event of the watch if a reply has shown that very state, and returns whether so.
     pub(super) fn watched_echo(&mut self, key: &ObjectKey, version: u64) -> bool {
+        let round = self.progress(key.namespace()).round;
         let slot = self.slots.get_mut(key);
         let Some(slot) = slot.filter(|slot| slot.entry.is_some() && slot.version == version) else {
             return false;
         };
-        slot.round = self.round;
+        slot.round = round;
         slot.listed = true;
-        self.delivered = version;
+        self.progress(key.namespace()).delivered = version;
         true
     }
 
     /// The watch delivered a new state.
     pub(super) fn watched(&mut self, entry: Entry) {
-        self.delivered = entry.version;
+        let progress = self.progress(entry.key.namespace());
+        progress.delivered = entry.version;
+        let round = progress.round;
         if !self.is_ahead_of(&entry) {
             return self.fill(entry, true);
         }
         if let Some(slot) = self.slots.get_mut(&entry.key) {
-            slot.round = self.round;
+            slot.round = round;
             slot.listed = true;
             // Somebody's change that a write of ours overtook. The pass that wrote may have read an older state.
             if slot.version > entry.version
@@ -133,14 +143,16 @@ impl Store {
     }
 
     /// The watch goes on from `version`. What only a reply has shown, and is no newer, is gone.
-    pub(super) fn watching_from(&mut self, version: u64) {
-        self.delivered = version;
-        self.remove_where(|slot| !slot.listed && slot.version <= version);
+    ///
+    /// Here and for a list, `namespace` is the listed one that the watch is for.
+    pub(super) fn watching_from(&mut self, namespace: Option<&str>, version: u64) {
+        self.progress(namespace).delivered = version;
+        self.remove_where(namespace, |slot| !slot.listed && slot.version <= version);
     }
 
     /// The watch delivered a deletion, or an object's leaving the selection.
     pub(super) fn watched_removal(&mut self, key: &ObjectKey, uid: &str, version: u64) {
-        self.delivered = version;
+        self.progress(key.namespace()).delivered = version;
         if self
             .slots
             .get(key)
@@ -150,16 +162,18 @@ impl Store {
         }
     }
 
-    pub(super) fn begin_list(&mut self) {
-        self.round += 1;
-        self.newest_listed = 0;
+    pub(super) fn begin_list(&mut self, namespace: Option<&str>) {
+        let progress = self.progress(namespace);
+        progress.round += 1;
+        progress.newest_listed = 0;
     }
 
     pub(super) fn listed(&mut self, entry: Entry) {
-        self.newest_listed = self.newest_listed.max(entry.version);
+        let progress = self.progress(entry.key.namespace());
+        progress.newest_listed = progress.newest_listed.max(entry.version);
+        let round = progress.round;
         // Only a reply that came during this list can be newer than it. Any other is replaced whatever
         // its version, because versions go back when etcd is restored.
-        let round = self.round;
         let ahead = self.is_ahead_of(&entry);
         let is_held = self
             .get(&entry.key)
@@ -174,19 +188,44 @@ impl Store {
     }
 
     /// Removes what the list lacked, which yields the deletions that the watch missed.
-    pub(super) fn end_list(&mut self) {
-        let round = self.round;
-        self.remove_where(|slot| slot.round != round || !(slot.listed || slot.entry.is_some()));
-        self.watching_from(self.newest_listed);
+    pub(super) fn end_list(&mut self, namespace: Option<&str>) {
+        let Progress {
+            round,
+            newest_listed,
+            ..
+        } = *self.progress(namespace);
+        self.remove_where(namespace, |slot| {
+            slot.round != round || !(slot.listed || slot.entry.is_some())
+        });
+        self.watching_from(namespace, newest_listed);
     }
 
-    fn remove_where(&mut self, is_gone: impl Fn(&Slot) -> bool) {
-        let gone: BTreeSet<ObjectKey> = self
-            .slots
-            .iter()
-            .filter(|(_, slot)| is_gone(slot))
-            .map(|(key, _)| key.clone())
-            .collect();
+    /// That of the watch which covers `namespace`.
+    fn progress(&mut self, namespace: Option<&str>) -> &mut Progress {
+        let listed = namespace.and_then(|namespace| self.listed_progress.get_mut(namespace));
+        listed.unwrap_or(&mut self.progress)
+    }
+
+    fn keys_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a ObjectKey> {
+        self.keys
+            .range(ObjectKey::new(Some(namespace), "")..)
+            .take_while(move |key| key.namespace() == Some(namespace))
+    }
+
+    fn remove_where(&mut self, namespace: Option<&str>, is_gone: impl Fn(&Slot) -> bool) {
+        let gone: BTreeSet<ObjectKey> = match namespace {
+            Some(namespace) => self
+                .keys_in(namespace)
+                .filter(|key| self.slots.get(key).is_some_and(&is_gone))
+                .cloned()
+                .collect(),
+            None => self
+                .slots
+                .iter()
+                .filter(|(_, slot)| is_gone(slot))
+                .map(|(key, _)| key.clone())
+                .collect(),
+        };
         for key in gone {
             self.replace(&key, None, NOT_OURS);
         }
@@ -194,7 +233,8 @@ impl Store {
 
     /// A reply showed this state.
     pub(super) fn replied(&mut self, entry: Entry) {
-        if entry.version > self.delivered && !self.is_ahead_of(&entry) {
+        let delivered = self.progress(entry.key.namespace()).delivered;
+        if entry.version > delivered && !self.is_ahead_of(&entry) {
             self.fill(entry, false);
         }
     }
@@ -210,7 +250,7 @@ impl Store {
                 entry: None,
                 version,
                 deleted: None,
-                round: self.round,
+                round: self.progress(key.namespace()).round,
                 listed: false,
             };
             self.replace(key, Some(slot), version);
@@ -219,16 +259,17 @@ impl Store {
 
     /// A reply showed that the object with this UID is gone.
     pub(super) fn replied_removal(&mut self, key: &ObjectKey, uid: &str) {
+        let round = self.progress(key.namespace()).round;
         let Some(old) = self.slots.get(key) else {
             return;
         };
         if old.entry.as_ref().is_some_and(|entry| *entry.uid == *uid) {
-            let listed = old.listed && old.round == self.round;
+            let listed = old.listed && old.round == round;
             let slot = Slot {
                 entry: None,
                 version: old.version,
                 deleted: Some(uid.into()),
-                round: self.round,
+                round,
                 listed,
             };
             self.replace(key, Some(slot), NOT_OURS);
@@ -238,6 +279,17 @@ impl Store {
     /// Makes `entry` the state of its object, though the cluster does not have it.
     pub(crate) fn pretend(&mut self, entry: Entry) {
         self.fill(entry, true);
+    }
+
+    pub(super) fn wake(&self, topic: &Topic) {
+        self.wake_with(topic, NOT_OURS);
+    }
+
+    fn wake_with(&self, topic: &Topic, version: u64) {
+        let topic = TopicHash::of(topic);
+        for (_, reader) in self.readers.range((topic, 0)..=(topic, u64::MAX)) {
+            reader.wake(version);
+        }
     }
 
     pub(super) fn wake_all(&self) {
@@ -268,16 +320,17 @@ impl Store {
     fn fill(&mut self, entry: Entry, listed: bool) {
         let key = entry.key.clone();
         let version = entry.version;
+        let round = self.progress(key.namespace()).round;
         let listed = listed
             || self
                 .slots
                 .get(&key)
-                .is_some_and(|slot| slot.listed && slot.round == self.round);
+                .is_some_and(|slot| slot.listed && slot.round == round);
         let slot = Slot {
             entry: Some(Arc::new(entry)),
             version,
             deleted: None,
-            round: self.round,
+            round,
             listed,
         };
         self.replace(&key, Some(slot), version);
@@ -347,146 +400,10 @@ impl Store {
             .chain(new)
             .flat_map(|entry| &entry.filed_under);
         for topic in general.iter().chain(&namespace).chain(filed) {
-            let topic = TopicHash::of(topic);
-            for (_, reader) in self.readers.range((topic, 0)..=(topic, u64::MAX)) {
-                reader.wake(version);
-            }
+            self.wake_with(topic, version);
         }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::ConfigMap;
-
-    use super::*;
-    use crate::cache::{ReadBy, Wake};
-
-    fn store() -> Store {
-        Store::new(Projection::of::<ConfigMap>())
-    }
-
-    fn entry(name: &str, uid: &str, version: u64) -> Entry {
-        let json = format!(
-            r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}"}}}}"#
-        );
-        Entry::new(
-            &serde_json::from_str(&json).unwrap(),
-            &Projection::of::<ConfigMap>(),
-            "test",
-            false,
-            &Default::default(),
-        )
-    }
-
-    fn versions(store: &Store) -> Vec<u64> {
-        store
-            .select(&Topic::All)
-            .iter()
-            .map(|entry| entry.version)
-            .collect()
-    }
-
-    #[test]
-    fn a_late_event_does_not_undo_a_write() {
-        let mut store = store();
-        store.replied(entry("a", "1", 7));
-        store.watched(entry("a", "1", 5));
-        assert_eq!(versions(&store), [7]);
-    }
-
-    #[test]
-    fn an_overtaken_change_wakes_the_owner_that_it_took_the_child_from() {
-        struct Versions(parking_lot::Mutex<Vec<u64>>);
-        impl Wake for Versions {
-            fn changed(&self, _: &ObjectKey, version: u64, _: ReadBy) {
-                self.0.lock().push(version);
-            }
-        }
-        let woken = Arc::new(Versions(Default::default()));
-        let owner = Topic::Owner("owner".into());
-        let mut store = store();
-        let reader = Subscriber::new(woken.clone(), "owner".into(), ReadBy::Pass);
-        store.subscribe(TopicHash::of(&owner), &reader);
-        let mut restored = entry("a", "1", 7);
-        restored.filed_under = [owner].into();
-        store.replied(restored);
-        store.watched(entry("a", "1", 6));
-        assert_eq!(*woken.0.lock(), [7, 6]);
-    }
-
-    #[test]
-    fn a_late_reply_does_not_revive_a_deleted_object() {
-        let mut store = store();
-        store.watched(entry("a", "1", 5));
-        store.watched_removal(&"a".into(), "1", 6);
-        store.replied(entry("a", "1", 5));
-        assert!(versions(&store).is_empty());
-    }
-
-    #[test]
-    fn a_late_event_does_not_undo_a_deletion() {
-        let mut store = store();
-        store.watched(entry("a", "1", 5));
-        store.replied_removal(&"a".into(), "1");
-        store.watched(entry("a", "1", 6));
-        assert!(versions(&store).is_empty());
-        store.watched_removal(&"a".into(), "1", 7);
-        assert!(store.slots.is_empty() && store.keys.is_empty());
-    }
-
-    #[test]
-    fn a_late_deletion_does_not_remove_a_successor() {
-        let mut store = store();
-        store.watched(entry("a", "1", 5));
-        store.replied_removal(&"a".into(), "1");
-        store.replied(entry("a", "2", 9));
-        store.watched_removal(&"a".into(), "1", 7);
-        assert_eq!(versions(&store), [9]);
-    }
-
-    #[test]
-    fn a_list_drops_what_it_lacks_but_not_what_was_written_meanwhile() {
-        let mut store = store();
-        store.watched(entry("a", "1", 5));
-        store.watched(entry("b", "2", 6));
-        store.begin_list();
-        store.replied(entry("b", "2", 10));
-        store.replied(entry("c", "3", 11));
-        store.listed(entry("b", "2", 8));
-        store.end_list();
-        assert_eq!(versions(&store), [10, 11]);
-    }
-
-    #[test]
-    fn what_was_written_and_deleted_just_before_a_list_does_not_linger() {
-        let mut store = store();
-        store.begin_list();
-        store.replied(entry("a", "1", 100));
-        store.listed(entry("b", "2", 50));
-        store.end_list();
-        store.watching_from(102);
-        assert_eq!(versions(&store), [50]);
-    }
-
-    #[test]
-    fn a_list_from_a_restored_etcd_replaces_higher_versions() {
-        let mut store = store();
-        store.watched(entry("a", "1", 500));
-        store.begin_list();
-        store.listed(entry("a", "1", 20));
-        store.end_list();
-        store.replied(entry("a", "1", 21));
-        assert_eq!(versions(&store), [21]);
-    }
-
-    #[test]
-    fn a_list_from_a_restored_etcd_replaces_another_state_of_the_same_version() {
-        let mut store = store();
-        store.watched(entry("a", "1", 20));
-        store.begin_list();
-        store.listed(entry("a", "2", 20));
-        store.end_list();
-        assert_eq!(&*store.get(&"a".into()).unwrap().uid, "2");
-    }
-}
+mod tests;

@@ -4,41 +4,33 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::Cache;
 use super::entry::warn_undecodable;
 use crate::api::{ObjectKey, Raw, error, text};
-use crate::client::INSTALL_POLL;
 use crate::client::watcher::{Event, Query, Restores, Watcher};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Health {
-    /// Whether the cache has been complete at some time.
-    pub(crate) synced: bool,
-    /// Why the watch is down.
-    pub(crate) problem: Option<String>,
-    /// Whether that problem is a 429, which passes by itself.
-    pub(crate) throttled: bool,
-    /// Whether the kind is optional, and not installed.
-    pub(crate) absent: bool,
-}
+use crate::client::{Backoff, INSTALL_POLL};
 
 /// A page of a list is held twice while it is read, and every cache lists at the start.
 const PAGE: u32 = 100;
 /// The API server answers 429 while it fills its cache of a new kind, so that is no cause for a warning at first.
 const WARM_UP: Duration = Duration::from_secs(10);
 
-/// The watch of `cache`, which holds no strong reference to it.
+/// The watch of `cache`, or of one of its listed namespaces. It holds no strong reference to the
+/// cache, and one of `turns` until its first list has ended or failed.
 pub(super) fn run(
     cache: &Arc<Cache>,
+    listed: Option<String>,
+    turns: Arc<Semaphore>,
     client: kube::Client,
     restores: Restores,
 ) -> impl Future<Output = ()> + use<> {
     let selection = &cache.selection;
     let query = Query {
         resource: (*cache.kind.api).clone(),
-        namespace: selection.namespace.clone(),
+        namespace: listed.clone().or_else(|| selection.namespace.clone()),
         labels: (!selection.labels.selects_all()).then(|| selection.labels.to_string()),
         name: selection.name.clone(),
     };
@@ -46,8 +38,11 @@ pub(super) fn run(
     let cache = Arc::downgrade(cache);
     async move {
         let mut feed = Feed {
+            listed,
+            turn: turns.acquire_owned().await.ok(),
             began: Instant::now(),
             has_warned: false,
+            forbidden: None,
         };
         while cache.strong_count() > 0 {
             let take = |event| {
@@ -56,36 +51,46 @@ pub(super) fn run(
                     .map_or(ControlFlow::Break(()), |cache| feed.take(&cache, event))
             };
             watcher.run(take).await;
-            tokio::time::sleep(INSTALL_POLL).await;
+            let delay = feed.forbidden.as_mut().map_or(INSTALL_POLL, Backoff::next);
+            tokio::time::sleep(delay).await;
         }
     }
 }
 
 struct Feed {
+    listed: Option<String>,
+    turn: Option<OwnedSemaphorePermit>,
     began: Instant,
     /// Whether the present outage has been logged.
     has_warned: bool,
+    /// The delays between attempts, while a listed namespace is forbidden.
+    forbidden: Option<Backoff>,
 }
 
 impl Feed {
-    /// It breaks if the kind is optional and not installed.
+    /// It breaks if the kind is optional and not installed, or a listed namespace is forbidden.
     fn take(&mut self, cache: &Cache, event: Event<Raw>) -> ControlFlow<()> {
+        if matches!(event, Event::InitDone | Event::Failed(..)) {
+            self.turn = None;
+        }
+        let listed = self.listed.as_deref();
         match event {
-            Event::Init => cache.store().begin_list(),
+            Event::Init => cache.store().begin_list(listed),
             Event::InitApply(raw) => {
                 let entry = decode(cache, &raw);
                 cache.store().listed(entry);
             }
             Event::InitDone => {
-                cache.store().end_list();
-                set_listed(cache, false);
+                cache.store().end_list(listed);
+                self.set_listed(cache, false);
             }
             Event::Watching(version) => {
                 if let Ok(version) = version.parse() {
-                    cache.store().watching_from(version);
+                    cache.store().watching_from(listed, version);
                 }
                 if self.clear_problem(cache) {
-                    tracing::info!(watch = cache.describe(), "a watch is up again");
+                    let namespace = self.listed.as_deref();
+                    tracing::info!(watch = cache.describe(), namespace, "a watch is up again");
                 }
             }
             Event::Apply(raw) => {
@@ -106,10 +111,16 @@ impl Feed {
             Event::Failed(_, kube::Error::Api(status))
                 if status.code == 404 && cache.selection.optional =>
             {
-                cache.store().begin_list();
-                cache.store().end_list();
+                cache.store().begin_list(listed);
+                cache.store().end_list(listed);
+                self.set_listed(cache, true);
                 self.clear_problem(cache);
-                set_listed(cache, true);
+                return ControlFlow::Break(());
+            }
+            Event::Failed(_, kube::Error::Api(status))
+                if status.code == 403 && listed.is_some() =>
+            {
+                self.set_forbidden(cache, text::message(&status.message));
                 return ControlFlow::Break(());
             }
             Event::Failed(_, error) => self.set_problem(cache, &error),
@@ -127,29 +138,66 @@ impl Feed {
         if has_code(429) && self.began.elapsed() < WARM_UP {
             tracing::info!(
                 watch = cache.describe(),
+                namespace = self.listed,
                 problem,
                 "a watch has to wait; retrying"
             );
         } else if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
                 watch = cache.describe(),
+                namespace = self.listed,
                 problem,
                 "a watch is down; retrying"
             );
         }
-        cache.health.send_modify(|health| {
+        cache.change_health(self.listed.as_deref(), |health| {
             health.problem = Some(problem);
             health.throttled = has_code(429);
+        });
+    }
+
+    /// What the cache has of the namespace stays, since none of it is known to be gone.
+    fn set_forbidden(&mut self, cache: &Cache, problem: String) {
+        if self.forbidden.is_none() {
+            self.forbidden = Some(Backoff::for_request());
+            tracing::warn!(
+                namespace = self.listed,
+                problem,
+                "a namespace is not served: it does not exist, or lacks the operator's Role or RoleBinding; retrying"
+            );
+        }
+        cache.change_health(self.listed.as_deref(), |health| {
+            health.problem = Some(problem);
+            health.forbidden = true;
         });
     }
 
     /// Returns whether there was one.
     fn clear_problem(&mut self, cache: &Cache) -> bool {
         self.has_warned = false;
-        cache.health.send_if_modified(|health| {
+        self.forbidden = None;
+        let before = cache.change_health(self.listed.as_deref(), |health| {
+            health.problem = None;
             health.throttled = false;
-            health.problem.take().is_some()
-        })
+            health.forbidden = false;
+        });
+        before.problem.is_some()
+    }
+
+    fn set_listed(&self, cache: &Cache, absent: bool) {
+        let before = cache.change_health(self.listed.as_deref(), |health| {
+            health.synced = true;
+            health.absent = absent;
+        });
+        // The watches of several namespaces notice one after the other.
+        if absent != before.absent && absent != cache.is_installed() {
+            tracing::info!(
+                watch = cache.describe(),
+                installed = !absent,
+                "an optional kind came or went"
+            );
+            cache.store().wake_all();
+        }
     }
 }
 
@@ -164,20 +212,4 @@ fn decode(cache: &Cache, raw: &Raw) -> super::Entry {
         warn_undecodable(&cache.kind, &entry.key, problem);
     }
     entry
-}
-
-fn set_listed(cache: &Cache, absent: bool) {
-    let mut was_absent = absent;
-    cache.health.send_modify(|health| {
-        health.synced = true;
-        was_absent = std::mem::replace(&mut health.absent, absent);
-    });
-    if absent != was_absent {
-        tracing::info!(
-            watch = cache.describe(),
-            installed = !absent,
-            "an optional kind came or went"
-        );
-        cache.store().wake_all();
-    }
 }

@@ -71,10 +71,9 @@ impl Children {
 
     /// Takes the kinds of which no child is left off the owner's annotation.
     pub(super) async fn forget_unused_kinds(&mut self) -> Result {
-        let used = self
-            .dynamic
-            .iter()
-            .filter(|cache| !self.children_in(cache).is_empty());
+        let used = self.dynamic.iter().filter(|cache| {
+            !self.children_in(cache).is_empty() || !cache.unseen_namespaces().is_empty()
+        });
         let used: BTreeSet<String> = used.map(|cache| group_kind(&cache.kind)).collect();
         if used == self.recorded_kinds() {
             Ok(())
@@ -107,12 +106,28 @@ impl Children {
         if self.dynamic.iter().any(|cache| cache.kind == *kind) {
             return Ok(());
         }
+        if !kind.namespaced && self.pass.client().install.served.listed().is_some() {
+            let message = format_args!(
+                "{} is cluster-scoped, and the operator serves only the namespaces of --namespaces",
+                kind.api.kind
+            );
+            return Err(Stop::terminal("ClusterScoped", message));
+        }
         selection.namespace.take_if(|_| !kind.namespaced);
         let caches = &self.pass.client().caches;
         let cache = caches.open(kind, selection, Projection::json());
         // The subscription keeps the watch open until the next pass.
         self.pass.reader.track(&cache, &self.pass.owner.topic());
-        cache.first_list().await.map_err(|problem| {
+        let listed = cache.first_list().await.and_then(|()| {
+            let namespace = self.pass.owner.key().namespace().unwrap_or_default();
+            let problem = cache.why_unwatched(namespace);
+            problem.map_or(Ok(()), |problem| {
+                Err(format!(
+                    "the namespace {namespace} is not served: {problem}"
+                ))
+            })
+        });
+        listed.map_err(|problem| {
             Stop::retry(
                 "WatchDown",
                 format_args!("{problem}; is it among the resources of `owns_dynamic`?"),

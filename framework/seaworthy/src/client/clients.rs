@@ -10,6 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tower::Service;
 
+use super::spans::RequestSpan;
 use super::{LeaderFence, throttled};
 use crate::api::{Error, Install};
 
@@ -87,13 +88,15 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, request: http::Request<In>) -> Self::Future {
+    fn call(&mut self, mut request: http::Request<In>) -> Self::Future {
         let requests = self.requests.clone();
         let host = self.host.clone();
         let method = request.method().to_string();
+        let span = RequestSpan::begin(&mut request);
         let reply = self.inner.call(request);
         Box::pin(async move {
             let reply = reply.await;
+            span.end(reply.as_ref().ok().map(http::Response::status));
             let code = reply.as_ref().map_or("<error>".to_owned(), |reply| {
                 reply.status().as_str().to_owned()
             });

@@ -10,52 +10,96 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct LeaderFence(watch::Sender<State>);
+/// A process leads while it has a term for each Lease that it needs. Each handle moves one of them.
+#[derive(Clone, Debug)]
+pub(crate) struct LeaderFence {
+    state: watch::Sender<State>,
+    own: usize,
+}
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug)]
 struct State {
-    term: Term,
+    terms: Vec<Term>,
     /// Whether a daemon keeps the process from acting, even if it holds the Lease.
     on_standby: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 enum Term {
     /// It has never led. Only its daemons run, and those may write on any replica.
-    #[default]
     Candidate,
     Until(Instant),
     /// There is no election.
     Endless,
 }
 
+impl Default for LeaderFence {
+    fn default() -> Self {
+        let state = State {
+            terms: vec![Term::Candidate],
+            on_standby: false,
+        };
+        Self {
+            state: watch::Sender::new(state),
+            own: 0,
+        }
+    }
+}
+
 impl LeaderFence {
+    /// A handle for a further term, without which the process does not lead.
+    pub(crate) fn add_term(&self) -> Self {
+        let mut own = 0;
+        self.state.send_modify(|state| {
+            own = state.terms.len();
+            state.terms.push(Term::Candidate);
+        });
+        Self {
+            state: self.state.clone(),
+            own,
+        }
+    }
+
     /// Waits until the process leads, and is not on standby.
     pub(crate) async fn until_leading(&self) {
-        let may_act = |state: &State| state.term.is_leading() && !state.on_standby;
-        // `self` is a sender, so this cannot fail.
-        let _ = self.0.subscribe().wait_for(may_act).await;
+        self.until(|state| state.is_leading() && !state.on_standby)
+            .await;
+    }
+
+    pub(crate) async fn until_own_term(&self) {
+        self.until(|state| state.terms[self.own].is_leading()).await;
     }
 
     pub(crate) fn is_leading(&self) -> bool {
-        self.0.borrow().term.is_leading()
+        self.state.borrow().is_leading()
+    }
+
+    pub(crate) fn is_in_own_term(&self) -> bool {
+        self.state.borrow().terms[self.own].is_leading()
     }
 
     pub(crate) fn has_an_end(&self) -> bool {
-        matches!(self.0.borrow().term, Term::Until(_))
+        matches!(self.state.borrow().terms[self.own], Term::Until(_))
     }
 
     pub(crate) fn extend_to(&self, end: Instant) {
-        self.0.send_modify(|state| state.term = Term::Until(end));
+        self.state
+            .send_modify(|state| state.terms[self.own] = Term::Until(end));
     }
 
     pub(crate) fn begin_without_end(&self) {
-        self.0.send_modify(|state| state.term = Term::Endless);
+        self.state
+            .send_modify(|state| state.terms[self.own] = Term::Endless);
     }
 
     pub(crate) fn set_standby(&self, on_standby: bool) {
-        self.0.send_modify(|state| state.on_standby = on_standby);
+        self.state
+            .send_modify(|state| state.on_standby = on_standby);
+    }
+
+    async fn until(&self, holds: impl FnMut(&State) -> bool) {
+        // `self` is a sender, so this cannot fail.
+        let _ = self.state.subscribe().wait_for(holds).await;
     }
 
     /// A service whose requests fail once the term is over, and whose writes fail on standby.
@@ -67,6 +111,18 @@ impl LeaderFence {
             inner,
             fence: self.clone(),
         }
+    }
+}
+
+impl State {
+    fn is_leading(&self) -> bool {
+        self.terms.iter().all(Term::is_leading)
+    }
+
+    /// Whether it has led, and does not now.
+    fn is_over(&self) -> bool {
+        let is_candidate = |term: &Term| matches!(term, Term::Candidate);
+        !self.terms.iter().any(is_candidate) && !self.is_leading()
     }
 }
 
@@ -100,13 +156,14 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         // Events are how a process on standby says why.
         let is_event = request.uri().path().starts_with("/apis/events.k8s.io/");
-        if self.fence.0.borrow().on_standby && request.method() != Method::GET && !is_event {
+        if self.fence.state.borrow().on_standby && request.method() != Method::GET && !is_event {
             return Box::pin(async { Err("this process is on standby".into()) });
         }
         let mut reply = self.inner.call(request).boxed();
         let fence = self.fence.clone();
         Box::pin(poll_fn(move |cx| {
-            match fence.has_an_end() && !fence.is_leading() {
+            let is_over = fence.state.borrow().is_over();
+            match is_over {
                 true => Poll::Ready(Err("this replica does not lead now".into())),
                 false => reply.poll_unpin(cx),
             }

@@ -13,6 +13,7 @@ mod dry_run;
 mod events;
 mod leader_fence;
 mod retry_after;
+pub(crate) mod spans;
 mod throttle;
 pub mod watcher;
 

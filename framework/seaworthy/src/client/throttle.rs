@@ -107,7 +107,7 @@ impl Throttle {
 
 /// Such as `apps/deployments`. It is `None` where a refusal says nothing of the server's load: a disruption budget
 /// refuses an eviction with 429, and a proxy's answer is a pod's.
-fn resource_of(path: &str) -> Option<String> {
+pub(super) fn resource_of(path: &str) -> Option<String> {
     let segments: Vec<&str> = path
         .split('/')
         .filter(|segment| !segment.is_empty())

@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::Cluster;
 use crate::api::{Object, ObjectKey, Result, Stop, encode};
 use crate::children::{Apply, Children, DynamicChild, Pass, Replicated, Restart, RestartOrder};
+use crate::client::spans;
 use crate::gate::{AsWorkload, Gates, Passage};
 use crate::status::AuthorStatus;
 
@@ -121,7 +122,7 @@ impl Context {
         let Some(run) = self.children.start_once(key, job).await? else {
             return Ok(());
         };
-        self.gates.gate(Some(&run.job), Policy::all()).await?;
+        spans::gate(self.gates.gate(Some(&run.job), Policy::all())).await?;
         self.children.record_success(&run).await
     }
 
@@ -188,7 +189,7 @@ impl Context {
         workload: impl AsWorkload<K>,
         gate: impl Into<Gate>,
     ) -> Result<Verdict> {
-        self.gates.gate(workload.as_workload(), gate).await
+        spans::gate(self.gates.gate(workload.as_workload(), gate)).await
     }
 
     /// As [`Context::gate`], but a closed gate does not end the pass, so that independent branches go on.
@@ -199,7 +200,7 @@ impl Context {
         workload: impl AsWorkload<K>,
         gate: impl Into<Gate>,
     ) -> Result<Passage> {
-        self.gates.check(workload.as_workload(), gate).await
+        spans::gate(self.gates.check(workload.as_workload(), gate)).await
     }
 
     /// As [`Context::gate`], with a check of the application's own, since a count of pods proves no quorum.
@@ -213,9 +214,7 @@ impl Context {
         gate: impl Into<Gate>,
         check: impl FnOnce(Verdict) -> F,
     ) -> Result<Verdict> {
-        self.gates
-            .gate_if(workload.as_workload(), gate, check)
-            .await
+        spans::gate(self.gates.gate_if(workload.as_workload(), gate, check)).await
     }
 
     /// Sets the author's own status fields, which are written with the conditions however the pass ends.

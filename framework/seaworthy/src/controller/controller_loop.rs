@@ -10,7 +10,7 @@ use super::memory::Memory;
 use super::reconciler::DynReconciler;
 use super::siblings::{Identity, Profile};
 use super::{Cluster, Context, Lifecycle, Trigger};
-use crate::api::{Error, ObjectKey, Result, Role};
+use crate::api::{Error, ObjectKey, Result, Role, ServedNamespaces};
 use crate::cache::{Cache, Entry};
 use crate::children::{Children, Owner, Pass};
 use crate::gate::Gates;
@@ -134,6 +134,41 @@ impl ControllerLoop {
             }
             Ok(())
         })
+    }
+
+    /// Whether the resource gets no pass for now, since its namespace is not served. It is woken
+    /// when that changes.
+    pub(super) fn sets_aside(&self, item: &WorkItem) -> bool {
+        let Some(namespace) = item.key.namespace() else {
+            return false;
+        };
+        if matches!(
+            self.cluster.reader.client.install.served,
+            ServedNamespaces::All
+        ) {
+            return false;
+        }
+        let reader = self.cluster.reader.tracked_by(&item.tracker);
+        reader.track_serving(&self.primary, namespace);
+        let Err(problem) = reader.require_served(namespace) else {
+            return false;
+        };
+        let Some(entry) = self.primary.store().get(&item.key) else {
+            return false;
+        };
+        self.memories.lock().remove(&item.key);
+        let finalizers = self.finalizers(true);
+        if entry.terminating && finalizers.iter().any(|name| entry.has_finalizer(name)) {
+            let object = self.primary.kind.describe(&item.key);
+            tracing::warn!(object, %problem, "a deletion waits for this operator's finalizer");
+        }
+        true
+    }
+
+    pub(crate) fn require_served(&self, key: &ObjectKey) -> Result<(), Error> {
+        let reader = &self.cluster.reader;
+        key.namespace()
+            .map_or(Ok(()), |namespace| reader.require_served(namespace))
     }
 
     /// The context for a pass, unless the resource is gone or none of our business.

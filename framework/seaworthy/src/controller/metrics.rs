@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     pub(crate) events_dropped: Counter,
     passes: Family<Labels, Counter>,
     pub(crate) watches_down: Gauge,
+    pub(crate) namespaces: ByOne<Gauge>,
     pub(crate) queues: QueueMetricFamilies,
     pub(crate) requests: RequestCounts,
     errors: ByOne<Counter>,
@@ -75,6 +76,11 @@ impl Metrics {
             "seaworthy_watches_down",
             "Watches that are failing",
             metrics.watches_down.clone(),
+        );
+        metrics.register(
+            "seaworthy_namespaces",
+            "The listed or selected namespaces, by whether they are served",
+            metrics.namespaces.clone(),
         );
         metrics.register(
             "seaworthy_objects",

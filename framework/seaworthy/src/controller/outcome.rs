@@ -6,6 +6,7 @@ use super::memory::Memory;
 use super::{Context, ControllerLoop};
 use crate::api::{Class, Result, Stop};
 use crate::cache::Entry;
+use crate::client::spans::{self, PASS};
 use crate::status::{Reporter, SharesOfSiblings};
 use crate::workqueue::Next;
 
@@ -23,6 +24,10 @@ impl ControllerLoop {
         mut result: Result,
     ) -> Next {
         if cx.pass.owner.latest().is_none() || (cx.pass.owner.entry.terminating && result.is_ok()) {
+            return Next::Rest(None);
+        }
+        // The change that ended the serving of its namespace has queued the resource again.
+        if cx.pass.require_served().is_err() {
             return Next::Rest(None);
         }
         {
@@ -55,6 +60,7 @@ impl ControllerLoop {
                     problem = failure.message,
                     "the status was not written, and will be retried"
                 );
+                spans::note_failure(PASS, "StatusNotWritten");
                 return Next::Backoff;
             }
             Ok(()) => {}

@@ -8,11 +8,17 @@ use super::memory::{Memory, Repeatable};
 use super::{Context, ControllerLoop};
 use crate::api::marks::PAUSE;
 use crate::api::{PAUSED, Result, Stop};
+use crate::client::spans::{self, PASS};
 use crate::workqueue::{Job, Next, Work, WorkItem};
 
 impl Work for ControllerLoop {
     fn pass<'a>(&'a self, item: &'a mut WorkItem) -> BoxFuture<'a, Next> {
-        let span = tracing::info_span!("pass", controller = self.name, object = %item.key);
+        if self.sets_aside(item) {
+            // Only a pass ends the subscriptions of the last one.
+            item.job = Job::Pass;
+            return std::future::ready(Next::Rest(None)).boxed();
+        }
+        let span = tracing::info_span!(PASS, controller = self.name, object = %item.key);
         self.run(item).instrument(span).boxed()
     }
 }
@@ -20,6 +26,7 @@ impl Work for ControllerLoop {
 impl ControllerLoop {
     async fn run(&self, item: &mut WorkItem) -> Next {
         let Some((mut cx, memory)) = self.begin(item) else {
+            spans::note(PASS, "outcome", || "gone".to_owned());
             return Next::Forget;
         };
         let without_pass = match item.job {
@@ -31,6 +38,7 @@ impl ControllerLoop {
             }
         };
         if let Some(next) = without_pass {
+            spans::note(PASS, "outcome", || "status".to_owned());
             item.written = cx.pass.take_writes();
             return next;
         }
@@ -39,6 +47,7 @@ impl ControllerLoop {
         let underway = self.cluster.shared.metrics.begin_pass(&self.name);
         let result = self.act(item, &mut cx, &memory).await;
         underway.note(&result);
+        spans::note_outcome(PASS, &result);
         memory.children.lock().absent = cx.pass.confirmed_absent();
         memory.passes.lock().repeatable = Repeatable::of(&cx, &result);
         let next = self.conclude(&mut cx, &memory, result).await;
@@ -73,6 +82,7 @@ impl ControllerLoop {
         cx: &mut Context,
         memory: &Memory,
     ) -> Result {
+        cx.pass.require_served()?;
         if cx.pass.owner.entry.terminating {
             self.finalize(item, cx, memory).await
         } else {

@@ -10,6 +10,7 @@ use tracing::Instrument;
 
 use super::{Cluster, Runnable};
 use crate::api::{Access, Class, ObjectKey, Result, View};
+use crate::client::spans::{self, PASS};
 use crate::workqueue;
 use crate::workqueue::{Cause, Limits, Next, Queue, Work, WorkItem};
 
@@ -119,13 +120,14 @@ struct TaskLoop {
 
 impl Work for TaskLoop {
     fn pass<'a>(&'a self, item: &'a mut WorkItem) -> BoxFuture<'a, Next> {
-        let span = tracing::info_span!("pass", task = item.key.name());
+        let span = tracing::info_span!(PASS, task = item.key.name());
         let pass = async move {
             let name = item.key.name().to_owned();
             let underway = self.cluster.shared.metrics.begin_pass(&name);
             let pass = (self.pass)(self.cluster.tracked_by(&item.tracker));
             let result = item.isolate(pass).await.flatten();
             underway.note(&result);
+            spans::note_outcome(PASS, &result);
             let next = match result {
                 Ok(Rerun::OnChange) => Next::Rest(None),
                 Ok(Rerun::Within(delay)) => Next::Rest(Some(delay)),

@@ -5,7 +5,7 @@
 //! tracked, so a change wakes the resource. What a pass gave its gates is kept, so that they can be
 //! judged again without the author's code.
 //!
-//! It imports `api`, `cache` and `children`.
+//! It imports `api`, `client`, `cache` and `children`.
 
 mod members;
 mod target;
@@ -29,6 +29,7 @@ use self::target::Target;
 pub(crate) use self::workload::AsWorkload;
 use crate::api::{Class, Kind, Object, Result, Stop, text};
 use crate::children::{Pass, Recheck};
+use crate::client::spans::{self, GATE};
 
 /// No watch sees what an application's check looks at, so it is repeated: soon after a veto, and seldom
 /// otherwise.
@@ -350,6 +351,9 @@ impl Gates {
         if let Some(instant) = reading.next_change() {
             self.pass.requeue_after(requeue_delay(instant));
         }
+        spans::note(GATE, "object", || reading.record().describe());
+        spans::note(GATE, "open", || reading.is_open().to_string());
+        spans::note(GATE, "state", || format!("{:?}", reading.verdict().state()));
         self.memory.lock().history.record(&reading);
         self.readings.push(reading);
         self.calls.push(GateCall {

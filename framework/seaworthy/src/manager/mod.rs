@@ -15,6 +15,7 @@ mod diff;
 mod hooks;
 mod leader_election;
 mod manifests;
+mod namespaces;
 mod operator;
 mod probes;
 mod process;
@@ -76,6 +77,9 @@ impl Manager {
             .flat_map(|process| &process.runnables);
         introduce(runnables.filter_map(|runnable| runnable.config.as_ref()));
 
+        if install.served.listed().is_some() {
+            namespaces::raise_limit_of_open_files();
+        }
         let background = CancellationToken::new();
         let fence = LeaderFence::default();
         let metrics = Metrics::new();
@@ -91,7 +95,7 @@ impl Manager {
             EventRecorder::new(kube.clone(), &install.name, metrics.events_dropped.clone());
         let client = Arc::new(CachedClient {
             install: install.clone(),
-            caches: Caches::new(watching.clone(), &install.name, background.clone()),
+            caches: Caches::new(watching.clone(), install, background.clone()),
             discovery: Discovery::new(kube.clone()),
             kube,
             events,

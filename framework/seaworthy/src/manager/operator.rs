@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 
 use super::Process;
-use crate::api::{Error, Install, Object, Result, encode};
+use crate::api::{Error, Install, Object, Result, ServedNamespaces, encode};
 use crate::controller::{Controller, Daemon, Task};
 use crate::webhook::HookSet;
 
@@ -42,6 +42,7 @@ impl Operator {
             name: name.to_owned(),
             version: version.to_owned(),
             namespace: "seaworthy-system".to_owned(),
+            served: ServedNamespaces::All,
             image: format!("{name}:{}", version.replace('+', "_")),
             priority_class: None,
             account: name.to_owned(),

@@ -13,6 +13,7 @@ use axum::routing::get;
 use futures::future::{OptionFuture, join_all};
 use tokio::net::TcpListener;
 
+use super::namespaces::NamespaceReport;
 use super::secure_metrics::SecureMetrics;
 use crate::controller::{Lifecycle, SharedDependencies};
 
@@ -32,6 +33,7 @@ pub(super) struct Probes {
     /// Those of them that serve. A controller may be waiting for this very pod to convert its
     /// objects.
     pub(super) daemons: Vec<Lifecycle>,
+    pub(super) namespaces: NamespaceReport,
     pub(super) lease: Option<String>,
 }
 
@@ -121,6 +123,7 @@ impl Probes {
             .iter()
             .filter(|cache| cache.health.borrow().problem.is_some());
         metrics.watches_down.set(down.count() as i64);
+        self.namespaces.measure(metrics);
         metrics.encode()
     }
 
@@ -141,6 +144,7 @@ impl Probes {
                 (None, true) => writeln!(text, "[+] watch of {} ok", cache.describe()),
             };
         }
+        ready &= self.namespaces.describe(&mut text) || !watches_count;
         let runnables = if watches_count || self.daemons.is_empty() {
             &self.runnables
         } else {

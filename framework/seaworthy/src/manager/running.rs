@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use tracing::instrument::WithSubscriber;
 
 use super::leader_election::LeaderElector;
+use super::namespaces::NamespaceReport;
 use super::probes::{Listeners, Probes};
 use super::secure_metrics::SecureMetrics;
 use super::shard::Shard;
@@ -43,6 +44,7 @@ impl Operator {
     /// pointed there before this returns. That suits an API server on the same machine, such as the
     /// test kit's.
     pub async fn start(mut self, config: kube::Config) -> Result<Running, Error> {
+        self.check_namespaces()?;
         let hooks_served = (!self.hooks.is_empty()).then(|| self.hooks.embed());
         let probes = (Ipv4Addr::LOCALHOST, 0).into();
         let running = self
@@ -77,9 +79,11 @@ impl Operator {
         // Each shard migrates all objects, since none knows whether the shards cover them.
         process.runnables.extend(migrator);
         let needs_leader = process.runnables.iter().any(|runnable| runnable.leads);
-        let lease = (leader_election && needs_leader)
-            .then(|| shard.lease(&process.full_name(&manager.shared.client.install)));
-        manager.start(process, probes, lease).await
+        let install = &manager.shared.client.install;
+        let name = process.full_name(install);
+        let lease = (leader_election && needs_leader).then(|| shard.lease(&name));
+        let overlapping = shard.overlapping_leases(&name, &install.served);
+        manager.start(process, probes, lease, overlapping).await
     }
 
     fn into_process(mut self, name: &str) -> Result<Process, Error> {
@@ -106,6 +110,7 @@ impl Manager {
         process: Process,
         address: SocketAddr,
         lease: Option<String>,
+        overlapping_leases: Vec<String>,
     ) -> Result<Running, Error> {
         let listeners = Listeners::bind(address)
             .await
@@ -120,6 +125,7 @@ impl Manager {
                 name,
                 &client.fence,
             )
+            .with_shards(overlapping_leases)
         });
         if elector.is_none() {
             client.fence.begin_without_end();
@@ -132,11 +138,13 @@ impl Manager {
             shared: self.shared.clone(),
             runnables: Vec::new(),
             daemons: Vec::new(),
+            namespaces: NamespaceReport::default(),
             lease,
         };
         for runnable in process.runnables {
             let lifecycle = Lifecycle::new(stopping.clone());
             let cluster = self.cluster(&runnable.declared);
+            probes.namespaces.add(&cluster.reader);
             let run = (runnable.prepare)(cluster, lifecycle.clone()).with_current_subscriber();
             if runnable.leads {
                 runnables.spawn(leader_runnables.track_future(run));

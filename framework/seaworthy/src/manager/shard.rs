@@ -3,7 +3,7 @@
 use kube::core::Selector;
 
 use super::Process;
-use crate::api::{Error, Namespace, Role, selector, text};
+use crate::api::{Error, Namespace, Role, ServedNamespaces, selector, text};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(super) struct Shard {
@@ -27,6 +27,29 @@ impl Shard {
         }
         let digest = text::digest(format!("{namespace}/{}", terms.join(",")));
         format!("{name}-{digest:.10}")
+    }
+
+    /// The Leases that the shards of the listed namespaces would have.
+    pub(super) fn overlapping_leases(&self, name: &str, served: &ServedNamespaces) -> Vec<String> {
+        let lease = |namespace: &String| {
+            let shard = Self {
+                namespace: Some(namespace.clone()),
+                selector: self.selector.clone(),
+            };
+            shard.lease(name)
+        };
+        let names = served.listed().into_iter().flat_map(|names| names.iter());
+        names.map(lease).collect()
+    }
+
+    /// Fails if namespaces are chosen in two ways.
+    pub(super) fn check_against(&self, served: &ServedNamespaces) -> Result<(), Error> {
+        if self.namespace.is_none() || matches!(served, ServedNamespaces::All) {
+            return Ok(());
+        }
+        let problem = "--namespace is a shard of an operator that serves all. Leave it out, \
+                       or else --namespaces and --namespace-selector";
+        Err(super::namespaces::refusal(problem.to_owned()))
     }
 
     /// Whether `lease` is that of the process `name`, or of one of its shards.

@@ -71,13 +71,13 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub(super) fn entry(&self, service: &WebhookService, namespace: &str) -> Value {
+    pub(super) fn entry(&self, service: &WebhookService, install: &Install) -> Value {
         let mut entry = json!({
             "name": self.name,
             "admissionReviewVersions": ["v1"],
-            "clientConfig": service.client_config(namespace, &self.path),
+            "clientConfig": service.client_config(&install.namespace, &self.path),
             "rules": self.rules,
-            "namespaceSelector": self.namespace_selector(namespace),
+            "namespaceSelector": self.namespace_selector(install),
             "failurePolicy": "Fail",
             "matchPolicy": "Equivalent",
             "sideEffects": "None",
@@ -109,10 +109,11 @@ impl Registration {
         json!({"name": INSTALLED_CONDITION, "expression": expression})
     }
 
-    fn namespace_selector(&self, operator_namespace: &str) -> LabelSelector {
+    fn namespace_selector(&self, install: &Install) -> LabelSelector {
         let mut conditions = self.namespaces.clone();
+        conditions.extend(install.served.conditions());
         if self.exempts_system {
-            let names = ["kube-system", operator_namespace].map(str::to_owned);
+            let names = ["kube-system", &install.namespace].map(str::to_owned);
             conditions.push(Expression::NotIn(
                 "kubernetes.io/metadata.name".to_owned(),
                 names.into(),

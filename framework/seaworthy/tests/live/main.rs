@@ -17,6 +17,7 @@ mod hooks;
 mod kinds;
 mod metrics;
 mod mistakes;
+mod namespaces;
 mod options;
 mod overload;
 mod ownership;
@@ -29,5 +30,7 @@ mod runnables;
 mod stops;
 mod storage_migration;
 mod strict;
+#[cfg(feature = "otlp")]
+mod traces;
 mod verdicts;
 mod watches;

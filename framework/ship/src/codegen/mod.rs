@@ -10,6 +10,7 @@ mod checked_in;
 mod compatibility;
 mod dashboard;
 mod files;
+mod namespaces;
 
 use std::{
     fs,

@@ -30,6 +30,13 @@ rbac:
   # Whether the roles `edit` and `admin` may write the operator's resources, if files/objects.yaml has a role for that.
   aggregateToEdit: true
 
+# The namespaces to serve. The default is all. files/namespaces.yaml says why, if this operator cannot keep to some.
+watch:
+  # Each gets a Role, and the operator has no ClusterRole. They must exist.
+  namespaces: []
+  # Or those with these labels, such as team=shop, followed as the labels change.
+  namespaceSelector: ""
+
 # On every object.
 commonLabels: {}
 

@@ -7,10 +7,11 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::DynamicObject;
+use kube::api::{DynamicObject, ObjectMeta};
 
 use crate::api::{Kind, Object, Result, encode};
 use crate::children::{Children, is_stateful_set};
+use crate::client::spans;
 
 /// A call of [`Context::apply`](crate::Context::apply). It happens when it is awaited.
 // Only for a `Future`, and not for an `IntoFuture`, does the compiler point out a forgotten `.await`.
@@ -51,6 +52,19 @@ impl Children {
                 ..Options::default()
             },
         }
+    }
+
+    fn name_span(&self, kind: &Kind, child: &ObjectMeta) {
+        spans::note(spans::APPLY, "object", || {
+            let home = &self.pass.client().install.namespace;
+            let namespace = child.namespace.as_deref();
+            kind.describe(
+                &self
+                    .pass
+                    .owner
+                    .child_key(kind, namespace, child.name.as_deref(), home),
+            )
+        });
     }
 }
 
@@ -155,8 +169,9 @@ impl<'a, K: Object> Apply<'a, K> {
         mut child: K,
         options: Options,
     ) -> BoxFuture<'a, Result<K>> {
-        Box::pin(async move {
+        Box::pin(spans::apply(async move {
             let kind = Kind::of::<K>();
+            children.name_span(&kind, child.meta());
             if let Some(deployment) =
                 (&mut child as &mut (dyn Any + Send)).downcast_mut::<Deployment>()
             {
@@ -169,7 +184,7 @@ impl<'a, K: Object> Apply<'a, K> {
                 Box::pin(children.grow_late_claims(&kind, &entry)).await?;
             }
             Ok(Arc::unwrap_or_clone(entry.view(&kind)?))
-        })
+        }))
     }
 }
 
@@ -192,8 +207,9 @@ impl DynamicChild {
         Self(child): Self,
         options: Options,
     ) -> BoxFuture<'_, Result<Self>> {
-        Box::pin(async move {
+        Box::pin(spans::apply(async move {
             let kind = children.register_kind(&child).await?;
+            children.name_span(&kind, &child.metadata);
             // To a built-in kind a null is the same as an absent field. A custom one may store it.
             let json = if kind.is_built_in() {
                 encode(&child)?
@@ -208,6 +224,6 @@ impl DynamicChild {
                 types: child.types,
                 ..serde_json::from_value(stored)?
             }))
-        })
+        }))
     }
 }

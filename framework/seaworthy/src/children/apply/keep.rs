@@ -88,6 +88,7 @@ impl Children {
         if !needs_marks || self.require_no_other_controller(kind, &entry).is_err() {
             return Ok(());
         }
+        self.pass.require_writable(kind, key)?;
         self.pass.owner.confirm(client).await?;
         self.ensure_finalizer_for(key).await?;
         let mut metadata = json!({"resourceVersion": entry.version.to_string()});

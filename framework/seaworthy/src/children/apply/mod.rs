@@ -82,7 +82,12 @@ impl Children {
             options,
         );
         draft.input = input;
-        let cache = self.cache_for(kind, &draft, options)?;
+        let cache = self
+            .cache_for(kind, &draft, options)
+            .or_else(|undeclared| {
+                self.pass.require_writable(kind, &draft.key)?;
+                Err(undeclared)
+            })?;
         if !cache.is_installed() {
             return Err(not_installed(&kind.api.api_version, &kind.api.kind));
         }
@@ -116,6 +121,7 @@ impl Children {
     ) -> Result<Arc<Entry>> {
         let client = self.pass.client();
         let kind = &cache.kind;
+        self.pass.require_writable(kind, &draft.key)?;
         let is_speculative = self.pass.confirm_or_speculate().await;
         // Where something was in the way last time, or is expected to be, look first.
         let mut found = if self.was_blocked || options.adopt {
@@ -208,6 +214,7 @@ impl Children {
             return self.require_label(cache, entry);
         }
 
+        self.pass.require_writable(kind, &entry.key)?;
         if self.pass.confirm_or_speculate().await {
             return Ok(entry);
         }

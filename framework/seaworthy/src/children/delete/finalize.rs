@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::api::{ObjectKey, Result, Stop};
 use crate::cache::{Cache, Entry};
 use crate::children::{Children, finalizer};
+use crate::client::Severity;
 
 impl Children {
     /// Adds our finalizer to the owner, if we have to delete this child and not the garbage
@@ -45,6 +46,16 @@ impl Children {
                     format_args!("waiting for {child} to go"),
                 ));
             }
+        }
+        // To wait for them would let one tenant's missing Role hold up every other's deletions.
+        if let Some(namespace) = caches
+            .iter()
+            .find_map(|cache| cache.unseen_namespaces().pop())
+        {
+            let note =
+                format!("Any children in the namespace {namespace} stay, since it is not served");
+            self.pass
+                .record_event(Severity::Warning, "ChildKept", &note);
         }
         Ok(())
     }

@@ -28,6 +28,9 @@ impl Children {
                     spared.push((cache.kind.clone(), child.key.clone()));
                     continue;
                 }
+                if !self.may_delete_now(&cache.kind, &child.key) {
+                    continue;
+                }
                 // A newer spec may want it again, and so may a pass that sees all the children.
                 self.pass.owner.require_unchanged()?;
                 if self.pass.find_missed_child(Recheck::All).await? {
@@ -44,6 +47,30 @@ impl Children {
         self.report_spared(spared);
         self.forget_pruned();
         self.forget_unused_kinds().await
+    }
+
+    /// A child stays while its namespace is not served, or while the pass may have left it out only
+    /// because it could not see another namespace.
+    fn may_delete_now(&self, kind: &Kind, key: &ObjectKey) -> bool {
+        let why = match (
+            self.pass.require_writable(kind, key),
+            self.pass.unseen_namespace(),
+        ) {
+            (Ok(()), None) => return true,
+            (Err(error), _) => error.to_string(),
+            (Ok(()), Some(namespace)) => {
+                format!("the pass could not list the namespace {namespace}")
+            }
+        };
+        if self.pass.require_served().is_ok() {
+            let note = format!(
+                "{} is no longer applied, but stays: {why}",
+                kind.describe(key)
+            );
+            self.pass
+                .record_event(Severity::Warning, "ChildKept", &note);
+        }
+        false
     }
 
     /// Records an event for each child that was not spared by the last pass too.

@@ -232,6 +232,10 @@ impl Owner {
         if cached.any(|entry| *entry.uid == *uid) {
             return Ok(true);
         }
+        // It may be in a namespace that cannot be asked.
+        if self.cache.selection.listed.is_some() {
+            return Ok(true);
+        }
         // A shard's cache lacks the other shards' resources.
         let selection = &self.cache.selection;
         if selection.labels.selects_all() || selection.name.is_some() {

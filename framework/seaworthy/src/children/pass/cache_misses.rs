@@ -244,6 +244,9 @@ impl Pass {
         if !self.reads.lock().is_running {
             return;
         }
+        if let Err(error) = self.require_served() {
+            self.interrupt(Some(error)).await;
+        }
         match self.find_missed_child(recheck).await {
             Ok(false) => {}
             Ok(true) => self.interrupt(None).await,

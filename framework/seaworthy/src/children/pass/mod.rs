@@ -7,6 +7,7 @@ mod cache_misses;
 mod finalizers;
 mod owner;
 mod pods;
+mod served;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub(crate) struct Pass {
     requeue: Mutex<Option<Duration>>,
     /// When the API server last showed that the owner exists, and the `removals` before that.
     owner_confirmed: Mutex<Option<(Instant, Vec<usize>)>>,
+    /// A listed namespace that a read across all of them has lacked.
+    unseen: Mutex<Option<String>>,
 }
 
 impl Pass {
@@ -54,6 +57,7 @@ impl Pass {
             writes: Mutex::default(),
             requeue: Mutex::default(),
             owner_confirmed: Mutex::default(),
+            unseen: Mutex::default(),
         }
     }
 
@@ -155,6 +159,7 @@ impl Pass {
         why: &str,
     ) -> Result<(), Error> {
         self.confirm_reads(Recheck::All).await;
+        self.require_writable(kind, key)?;
         let existed = self.client().delete(kind, key, uid, propagation).await?;
         self.record_own_change(kind, key);
         if existed {

@@ -135,6 +135,7 @@ impl Children {
 
     async fn resize(&self, claim: &Claim, patch: &Patch<Value>) -> Result<(), Error> {
         let kind = Kind::of::<PersistentVolumeClaim>();
+        self.pass.require_writable(&kind, &claim.key)?;
         self.pass.client().patch(&kind, &claim.key, patch).await?;
         if claim.is_bound() {
             let note = format!("{} grows to {}", kind.describe(&claim.key), claim.wanted);

@@ -176,6 +176,7 @@ impl Children {
         // Under `diff` the Job may not exist.
         if self.pass.client().dry_run.is_none() {
             let kind = Kind::of::<Job>();
+            self.pass.require_writable(&kind, place)?;
             self.pass.patch(&kind, place, &Patch::Merge(patch)).await?;
         }
         Ok(())

@@ -28,7 +28,10 @@ impl Cluster {
         let key = key.into();
         let topic = Topic::Object(key.clone());
         let mut covered = None;
-        for cache in self.caches_of::<V>()? {
+        let caches = self.caches_of::<V>()?;
+        // Before the read: a namespace whose first list ends in between was not seen.
+        let watched = self.require_watched(&caches, &key);
+        for cache in caches {
             if cache.kind.namespaced != key.namespace().is_some() {
                 return Err(cache.kind.misaddressed(&key));
             }
@@ -40,6 +43,7 @@ impl Cluster {
                 }
             }
         }
+        watched?;
         let cache =
             covered.ok_or_else(|| undeclared::<V>(format!("{} {key}", V::Of::kind(&()))))?;
         self.note_read(cache, &topic, &[]);
@@ -48,6 +52,8 @@ impl Cluster {
     }
 
     /// Every cached object of a kind, by namespace and name. One that cannot be decoded is logged and left out.
+    ///
+    /// So is a namespace of `--namespaces` that the operator has not been allowed to list. The pass then prunes nothing.
     pub fn list<V: View>(&self) -> Result<Vec<Arc<V>>, Error> {
         self.views(&Topic::All)
     }
@@ -99,6 +105,17 @@ impl Cluster {
 
     fn views<V: View>(&self, topic: &Topic) -> Result<Vec<Arc<V>>, Error> {
         let caches = self.caches_of::<V>()?;
+        match (topic, &self.pass) {
+            (Topic::Namespace(namespace), _) => {
+                self.require_watched(&caches, &ObjectKey::new(Some(namespace), ""))?;
+            }
+            (Topic::All | Topic::Index(_), Some(pass)) => {
+                caches
+                    .iter()
+                    .for_each(|cache| pass.record_read_of_all(cache));
+            }
+            _ => {}
+        }
         let mut entries: Vec<Arc<Entry>> = caches
             .iter()
             .flat_map(|cache| self.read(cache, topic))
@@ -112,6 +129,18 @@ impl Cluster {
             .iter()
             .filter_map(|entry| entry.view(&caches[0].kind).ok())
             .collect())
+    }
+
+    /// Fails if no cache would have the object, only because its namespace is not served.
+    fn require_watched(&self, caches: &[&Arc<Cache>], key: &ObjectKey) -> Result<(), Error> {
+        let names_it =
+            |cache: &&Arc<Cache>| cache.selection.listed.is_none() && cache.selection.covers(key);
+        match key.namespace() {
+            Some(namespace) if !caches.iter().any(names_it) => caches
+                .iter()
+                .try_for_each(|cache| self.reader.require_watched(cache, namespace)),
+            _ => Ok(()),
+        }
     }
 
     fn note_read(&self, cache: &Cache, topic: &Topic, shown: &[Arc<Entry>]) {

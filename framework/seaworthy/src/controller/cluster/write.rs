@@ -23,13 +23,14 @@ impl Cluster {
     /// After a timeout or a 5xx the object may exist all the same, so the request is not sent again.
     pub async fn create<K: Object>(&self, object: &K) -> Result<K, Error> {
         let kind = Kind::of::<K>();
-        self.confirm_reads().await;
+        let key = ObjectKey::of(object);
+        self.prepare_write(&kind, &key).await?;
         decode(
             &kind,
             &self
                 .reader
                 .client
-                .create(&kind, &ObjectKey::of(object), &encode_object(object)?)
+                .create(&kind, &key, &encode_object(object)?)
                 .await?,
         )
     }
@@ -43,11 +44,9 @@ impl Cluster {
         patch: Patch<Value>,
     ) -> Result<K, Error> {
         let kind = Kind::of::<K>();
-        self.confirm_reads().await;
-        decode(
-            &kind,
-            &self.reader.client.patch(&kind, &key.into(), &patch).await?,
-        )
+        let key = key.into();
+        self.prepare_write(&kind, &key).await?;
+        decode(&kind, &self.reader.client.patch(&kind, &key, &patch).await?)
     }
 
     /// As [`Cluster::patch`], on the status of an object other than the one that is being reconciled.
@@ -57,14 +56,11 @@ impl Cluster {
         patch: Patch<Value>,
     ) -> Result<K, Error> {
         let kind = Kind::of::<K>();
-        self.confirm_reads().await;
+        let key = key.into();
+        self.prepare_write(&kind, &key).await?;
         decode(
             &kind,
-            &self
-                .reader
-                .client
-                .patch_status(&kind, &key.into(), &patch)
-                .await?,
+            &self.reader.client.patch_status(&kind, &key, &patch).await?,
         )
     }
 
@@ -82,11 +78,16 @@ impl Cluster {
                 .delete_child(&kind, &key, uid, PropagationPolicy::Background, why)
                 .await;
         }
-        self.confirm_reads().await;
+        self.prepare_write(&kind, &key).await?;
         self.reader
             .client
             .delete(&kind, &key, uid, PropagationPolicy::Background)
             .await
             .map(drop)
+    }
+
+    async fn prepare_write(&self, kind: &Kind, key: &ObjectKey) -> Result<(), Error> {
+        self.confirm_reads().await;
+        self.reader.require_writable(kind, key)
     }
 }

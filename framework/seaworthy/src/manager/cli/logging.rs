@@ -5,10 +5,15 @@ use std::io::IsTerminal;
 
 use clap::ValueEnum;
 use seaworthy_printable::{JsonWriter, escape};
-use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::fmt::FormatFields;
 use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer, Registry};
+
+use super::traces::{self, Traces};
+use crate::api::Install;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(super) enum LogFormat {
@@ -16,29 +21,54 @@ pub(super) enum LogFormat {
     Json,
 }
 
-pub(super) fn start(format: LogFormat) {
+/// Starts the log, and the traces if they are asked for. The operator runs without those rather
+/// than not at all.
+pub(super) fn start(format: LogFormat, install: &Install) -> Option<Traces> {
     // kube logs each failed request, and the framework logs the outage once.
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| "info,kube_runtime=off,kube_client=off".into());
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false);
-    // The author may have set up logging already.
-    let _ = match format {
-        LogFormat::Plain => {
-            let logs = logs
-                .with_writer(std::io::stderr)
-                .with_ansi(std::io::stderr().is_terminal());
-            logs.fmt_fields(EscapedFields).try_init()
+    let registry = tracing_subscriber::registry();
+    let problem = match traces::are_wanted()
+        .then(|| Traces::new(install))
+        .transpose()
+    {
+        Ok(Some(traces)) => {
+            // The filter is the log's alone, so it takes no span from the traces.
+            let both = registry
+                .with(log(format).with_filter(filter))
+                .with(traces.layer());
+            if both.try_init().is_ok() {
+                return Some(traces);
+            }
+            Some("the program has set up `tracing` itself".to_owned())
         }
-        LogFormat::Json => {
-            let logs = logs.with_writer(|| JsonWriter(std::io::stderr()));
-            logs.json()
-                .flatten_event(true)
-                .with_span_list(false)
-                .try_init()
+        other => {
+            // The author may have set up logging already.
+            let _ = registry.with(log(format)).with(filter).try_init();
+            other.err()
         }
     };
+    if let Some(problem) = problem {
+        tracing::warn!(problem, "an OTLP endpoint is set, but no traces are sent");
+    }
+    None
+}
+
+fn log(format: LogFormat) -> Box<dyn Layer<Registry> + Send + Sync> {
+    let log = tracing_subscriber::fmt::layer().with_target(false);
+    match format {
+        LogFormat::Plain => log
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .fmt_fields(EscapedFields)
+            .boxed(),
+        LogFormat::Json => log
+            .with_writer(|| JsonWriter(std::io::stderr()))
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
+    }
 }
 
 struct EscapedFields;

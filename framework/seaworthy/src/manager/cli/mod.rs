@@ -4,6 +4,7 @@
 //! exit code.
 
 mod logging;
+mod traces;
 
 use std::io::{ErrorKind, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,6 +15,7 @@ use clap::{Args, FromArgMatches, Subcommand};
 use self::logging::LogFormat;
 use super::diff::DiffFlags;
 use super::manifests::{self, OLM_VARIABLE, PRIORITY_CLASS_VARIABLE};
+use super::namespaces::NamespaceFlags;
 use super::shard::Shard;
 use super::uninstall::UninstallFlags;
 use super::{Operator, probes, secure_metrics};
@@ -83,6 +85,8 @@ struct RunFlags {
     #[arg(long)]
     no_election: bool,
     #[command(flatten)]
+    served: NamespaceFlags,
+    #[command(flatten)]
     shard: Shard,
 }
 
@@ -91,6 +95,11 @@ struct ManifestsFlags {
     /// Print only the CustomResourceDefinitions
     #[arg(long)]
     crds: bool,
+    /// Print only what is in a namespace, for someone without rights in the whole cluster
+    #[arg(long, conflicts_with = "crds")]
+    no_cluster_objects: bool,
+    #[command(flatten)]
+    served: NamespaceFlags,
     /// The namespace to install in
     #[arg(long, short, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
@@ -185,8 +194,16 @@ impl Operator {
         }))
     }
 
-    fn print_manifests(&self, flags: &ManifestsFlags) -> Result<(), Error> {
+    fn print_manifests(&mut self, flags: &ManifestsFlags) -> Result<(), Error> {
+        flags.served.apply_to(&mut self.install.served)?;
+        if flags.no_cluster_objects && flags.priority_class.is_none() {
+            // Its own class is left out, and a pod that names a missing one is refused.
+            self.install.priority_class = None;
+        }
         let mut objects = self.objects(flags.crds)?;
+        if flags.no_cluster_objects {
+            objects.retain(|object| object["metadata"]["namespace"].is_string());
+        }
         if flags.no_aggregate_to_edit {
             manifests::revoke_editor_roles(&mut objects);
         }
@@ -199,7 +216,9 @@ impl Operator {
         print(&manifests::documents(&objects)?)
     }
 
-    fn print_diff(self, diff: DiffFlags) -> Result<u8, Error> {
+    fn print_diff(mut self, diff: DiffFlags) -> Result<u8, Error> {
+        diff.served.apply_to(&mut self.install.served)?;
+        self.check_namespaces()?;
         let report = block_on(async { self.diff(diff, find_cluster().await?).await })?;
         print(&report.text)?;
         Ok(if report.failed {
@@ -210,9 +229,12 @@ impl Operator {
     }
 
     fn run(mut self, run: RunFlags) -> Result<(), Error> {
-        logging::start(run.log_format);
+        run.served.apply_to(&mut self.install.served)?;
+        run.shard.check_against(&self.install.served)?;
+        self.check_namespaces()?;
         let address = run.health_address.map_or_else(default_address, Ok)?;
-        block_on(async {
+        let traces = logging::start(run.log_format, &self.install);
+        let result = block_on(async {
             let stop = stop_signal().map_err(|error| Error::run("handle signals", &error))?;
             let config = find_cluster().await?;
             let Install { name, version, .. } = self.install.clone();
@@ -227,7 +249,11 @@ impl Operator {
             let running = starting.await?;
             tracing::info!(name, version, %server, probes = %running.address(), "started");
             running.run_until(stop).await
-        })
+        });
+        if let Some(traces) = traces {
+            traces.flush();
+        }
+        result
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::Subjects;
 use crate::api::Error;
 use crate::manager::cli::{InstallFlags, namespace};
+use crate::manager::namespaces::NamespaceFlags;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::manager) struct DiffFlags {
@@ -21,6 +22,8 @@ pub(in crate::manager) struct DiffFlags {
     namespace: Option<String>,
     #[command(flatten)]
     pub(in crate::manager) install: InstallFlags,
+    #[command(flatten)]
+    pub(in crate::manager) served: NamespaceFlags,
 }
 
 impl DiffFlags {

@@ -7,6 +7,7 @@ mod flags;
 mod render;
 mod subjects;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 pub(super) use self::flags::DiffFlags;
@@ -56,13 +57,37 @@ impl Operator {
     }
 }
 
+/// The listed namespaces whose resources cannot be compared, and why.
+fn unserved(controllers: &[ControllerLoop]) -> BTreeMap<&str, Error> {
+    let mut unserved = BTreeMap::new();
+    for reader in controllers
+        .iter()
+        .map(|controller| &controller.cluster.reader)
+    {
+        let listed = reader.client.install.served.listed();
+        for namespace in listed.into_iter().flat_map(|names| names.iter()) {
+            if let Err(error) = reader.require_served(namespace) {
+                unserved.insert(namespace.as_str(), error);
+            }
+        }
+    }
+    unserved
+}
+
 async fn run(
     controllers: &[ControllerLoop],
     subjects: Subjects,
     dry_run: &DryRun,
 ) -> Result<DiffReport, Error> {
     let mut report = DiffReport::default();
-    for (controller, keys) in subjects.choose(controllers).await? {
+    let chosen = subjects.choose(controllers).await?;
+    if subjects.are_all() {
+        for problem in unserved(controllers).values() {
+            let _ = writeln!(report.text, "# {problem}");
+            report.failed = true;
+        }
+    }
+    for (controller, keys) in chosen {
         let kind = &controller.primary.kind;
         if controller.may_reach_outside() {
             let why =
@@ -72,6 +97,11 @@ async fn run(
             continue;
         }
         for key in keys {
+            let served = controller.require_served(&key);
+            if served.is_err() && !subjects.are_named() {
+                continue;
+            }
+            served?;
             dry_run.take();
             let result = tokio::select! {
                 result = controller.dry_run(&key) => result,

@@ -29,6 +29,11 @@ impl Subjects {
         !matches!(self, Self::Stored { names, .. } if names.is_empty())
     }
 
+    /// Whether they are those of every namespace.
+    pub(super) fn are_all(&self) -> bool {
+        matches!(self, Self::Stored { names, namespace: None } if names.is_empty())
+    }
+
     /// The controllers that have any of the subjects, with their caches full.
     pub(super) async fn choose<'a>(
         &self,
@@ -36,8 +41,15 @@ impl Subjects {
     ) -> Result<Chosen<'a>, Error> {
         let mut chosen = Chosen::new();
         for controller in controllers {
-            for cache in controller.cluster.reader.caches() {
+            for cache in controller.cluster.reader.needed_caches() {
                 cache.first_list().await.map_err(diff_error)?;
+            }
+            if let Self::Stored {
+                namespace: Some(namespace),
+                ..
+            } = self
+            {
+                controller.cluster.reader.require_served(namespace)?;
             }
             let keys = self.keys_of(controller).await?;
             if !keys.is_empty() {
@@ -108,6 +120,10 @@ async fn propose(
 ) -> Result<(), Error> {
     let client = &controller.cluster.reader.client;
     let cache = &controller.primary;
+    controller
+        .cluster
+        .reader
+        .require_writable(&cache.kind, key)?;
     let mut proposed: Value = object
         .decode()
         .map_err(|error| diff_error(error.to_string()))?;

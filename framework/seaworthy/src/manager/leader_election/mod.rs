@@ -6,6 +6,7 @@
 //! "leading or not", and judge a Lease's age by the wall clock, which differs between machines.
 
 mod observer;
+mod shards;
 
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub(super) struct LeaderElector {
     fence: LeaderFence,
     /// Outside a pod, the operator's namespace need not exist.
     optional: bool,
+    /// For the Leases of shards that this process overlaps.
+    shards: Vec<LeaderElector>,
 }
 
 impl LeaderElector {
@@ -64,6 +67,7 @@ impl LeaderElector {
             identity,
             fence: fence.clone(),
             optional,
+            shards: Vec::new(),
         }
     }
 
@@ -72,6 +76,13 @@ impl LeaderElector {
     /// If the term runs out, as in an outage, the process stops acting but keeps its caches. It
     /// goes on as soon as it finds that nobody else has led meanwhile.
     pub(super) async fn run(&self) -> Error {
+        tokio::select! {
+            lost = self.hold() => lost,
+            lost = self.hold_shards() => lost,
+        }
+    }
+
+    async fn hold(&self) -> Error {
         let mut observer = LeaseObserver::new(&self.identity, Instant::now());
         if !self.acquire(&mut observer).await {
             return std::future::pending().await;
@@ -81,7 +92,7 @@ impl LeaderElector {
         loop {
             sleep(delay).await;
             let renew = |observer: &mut LeaseObserver, spec: &LeaseSpec, now| {
-                observer.as_leader(spec, self.fence.is_leading(), now)
+                observer.as_leader(spec, self.fence.is_in_own_term(), now)
             };
             let problem;
             (delay, problem) = match self.try_acquire_or_renew(&mut observer, renew).await {
@@ -112,6 +123,10 @@ impl LeaderElector {
 
     /// Lets another replica lead at once. Nothing of this process writes afterwards.
     pub(super) async fn release(&self) {
+        futures::future::join_all(self.shards.iter().chain([self]).map(Self::release_own)).await;
+    }
+
+    async fn release_own(&self) {
         if !self.fence.has_an_end() {
             return;
         }

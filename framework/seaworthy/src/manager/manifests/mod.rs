@@ -38,6 +38,9 @@ impl Operator {
     }
 
     pub(super) fn objects(&self, only_crds: bool) -> Result<Vec<Value>, Error> {
+        if !only_crds {
+            self.check_namespaces()?;
+        }
         let shipped = self.shipped.iter().map(|object| object.as_ref().cloned());
         let shipped: Vec<Value> = shipped
             .collect::<Result<_, _>>()
@@ -64,9 +67,10 @@ impl Operator {
                     .chain(&hook_server)
                     .chain(&migrator);
                 let declared = runnables.flat_map(|runnable| &runnable.declared);
+                let namespaces = self.install.served.access();
                 objects.extend(rbac::objects(
                     &process.full_name(&self.install),
-                    declared,
+                    declared.chain(&namespaces),
                     &self.install,
                 ));
             }

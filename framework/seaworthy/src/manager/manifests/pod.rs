@@ -81,6 +81,8 @@ impl Process {
             };
             pod.containers[0].ports.get_or_insert_default().push(port);
         }
+        let env = pod.containers[0].env.get_or_insert_default();
+        env.extend(install.served.variable());
         for change in &self.pod_changes {
             change(&mut pod);
         }

@@ -44,7 +44,9 @@ struct Migration {
 impl Operator {
     /// What migrates, if `process` is the main one and a definition has several versions.
     pub(super) fn storage_migrator(&self, process: &str) -> Result<Option<Runnable>, Error> {
-        if !process.is_empty() || !self.may_have_versions() {
+        // With Roles alone it can neither see all objects nor write the definition.
+        let has_only_roles = self.install.served.listed().is_some();
+        if !process.is_empty() || has_only_roles || !self.may_have_versions() {
             return Ok(None);
         }
         let mut definitions: Vec<CustomResourceDefinition> =

@@ -46,7 +46,9 @@ pub(super) fn on_own_thread(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-async fn record(given: Given, resource: &Named, phase: Phase) -> Result<Recorded, Error> {
+async fn record(mut given: Given, resource: &Named, phase: Phase) -> Result<Recorded, Error> {
+    // The test has chosen the resource, whatever its namespace.
+    given.operator.install.served = Default::default();
     let mut recorder = Recorder {
         objects: given.earlier,
         kinds: given.kinds,

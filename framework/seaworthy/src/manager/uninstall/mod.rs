@@ -9,6 +9,7 @@ mod finalizers;
 mod installed;
 mod leases;
 mod operands;
+mod tenants;
 
 use std::time::Duration;
 
@@ -112,6 +113,7 @@ impl Uninstaller {
             kind(object).ends_with("RoleBinding") && is_theirs(object)
         });
         self.delete_all(&bindings).await?;
+        self.remove_tenant_roles().await?;
         if !have_stopped {
             sleep(PROPAGATION_DELAY).await;
         }

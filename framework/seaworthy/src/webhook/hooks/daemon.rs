@@ -38,6 +38,13 @@ impl HookSet {
         self.kinds.is_empty()
     }
 
+    /// Whether the operator keeps its CA in objects of this kind.
+    pub(crate) fn writes_ca_bundle_to(&self, kind: &str) -> bool {
+        let holds_bundle =
+            kind.ends_with("WebhookConfiguration") || kind == "CustomResourceDefinition";
+        !self.is_empty() && self.issues_certificate() && holds_bundle
+    }
+
     /// Has the hooks served on loopback. The token is cancelled once the API server calls them
     /// there.
     pub(crate) fn embed(&mut self) -> CancellationToken {

@@ -153,7 +153,7 @@ impl KindHooks {
             exempts_system: !is_own_kind,
             timeout_seconds: 10,
         };
-        let mut entry = registration.entry(&service(install), &install.namespace);
+        let mut entry = registration.entry(&service(install), install);
         if stage != Stage::Delete {
             entry["matchConditions"] =
                 json!([{"name": "has-substance", "expression": IS_RELEVANT_CHANGE}]);

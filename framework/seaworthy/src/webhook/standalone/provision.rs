@@ -235,7 +235,7 @@ impl Endpoint {
     async fn apply(&self, cx: &mut Context) -> Result {
         let registration = &self.webhook.registration;
         let service = &self.webhook.service;
-        let mut entry = registration.entry(service, cx.operator_namespace());
+        let mut entry = registration.entry(service, &cx.reader.client.install);
         entry["clientConfig"]["caBundle"] = json!(self.bundle);
         // An empty selector is applied too, so that one that is added counts as drift.
         entry["objectSelector"] = json!({});

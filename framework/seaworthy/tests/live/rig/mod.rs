@@ -4,6 +4,7 @@
 //! process, under its generated RBAC, and reaches the API server through a proxy that injects
 //! faults.
 
+mod binary;
 mod existing;
 mod logs;
 mod proxy;
@@ -22,6 +23,7 @@ use seaworthy_testkit::{Cluster, NodeSpec, Write};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+pub(crate) use self::binary::{Binary, everywhere};
 pub(crate) use self::proxy::{Link, Proxy};
 pub(crate) use self::script::{Gadget, Note, Script, Scripts, script_object};
 pub(crate) use self::steps::{

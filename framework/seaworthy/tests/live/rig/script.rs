@@ -186,6 +186,24 @@ impl Scripts {
                 });
                 cx.set_status(&json!({"seen": value}))?;
             }
+            Step::LookIn(other) => {
+                let child = cx.get::<ConfigMap>((&other, "child"))?;
+                cx.set_status(&json!({"seen": child.map_or("absent", |_| "present")}))?;
+            }
+            Step::Census => {
+                for script in cx.list::<Script>()? {
+                    let map = json!({"metadata": {"name": script.namespace()}, "data": {"value": "seen"}});
+                    cx.apply::<ConfigMap>(from_value(map)?).await?;
+                }
+            }
+            Step::InSpan(secret) => {
+                let secret: Secret = from_value(secret)?;
+                let span = tracing::info_span!("logging in", user = "ada", ?secret);
+                span.in_scope(|| {
+                    tracing::error!(?secret, "a line of the log is no part of a trace")
+                });
+                tracing::Instrument::instrument(cx.apply(secret), span).await?;
+            }
             Step::CreateOnce => {
                 if cx.list::<Secret>()?.is_empty() {
                     let metadata = json!({

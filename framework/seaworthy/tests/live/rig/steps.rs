@@ -46,6 +46,12 @@ pub(crate) enum Step {
     Say(String),
     /// Copies the key `value` of the Secret `input` to `status.seen`.
     Read,
+    /// Says in `status.seen` whether this namespace has the ConfigMap `child`.
+    LookIn(String),
+    /// Applies a ConfigMap for each namespace that has a Script.
+    Census,
+    /// Applies a Secret within a span of the author's, which records it.
+    InSpan(Value),
     /// Creates a Secret with a generated name, unless the cache has one.
     CreateOnce,
     /// Puts the number of `managedFields` entries of a cached child in `status.seen`.

@@ -1,6 +1,6 @@
 {{- $operator := include "seaworthy.name" . }}
 {{- $values := .Values }}
-{{- range include "seaworthy.read" (list $ "files/objects.yaml") | fromJsonArray }}
+{{- range include "seaworthy.objects" $ | fromJsonArray }}
 {{- if eq .kind "Deployment" }}
   {{- $isMain := eq .metadata.name $operator }}
   {{- $selector := .spec.selector }}

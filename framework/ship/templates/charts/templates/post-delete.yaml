@@ -5,7 +5,7 @@ By then the operator has lost its rights, and cannot do it again. So the Job has
 {{- $operator := include "seaworthy.name" . }}
 {{- $values := .Values }}
 {{- $hook := .Files.Get "files/post-delete.yaml" | fromYaml }}
-{{- $isLive := lookup "v1" "Namespace" "" "kube-system" }}
+{{- $isLive := and (eq .Values.uninstallHooks "auto") (lookup "v1" "Namespace" "" "kube-system") }}
 {{- if and $hook (or (eq $values.uninstallHooks "always") (and (eq $values.uninstallHooks "auto") $isLive)) }}
 {{- $name := printf "%s-post-delete" $operator }}
 {{- $annotations := dict
@@ -41,7 +41,7 @@ spec:
   egress: {{ get ($values.networkPolicy | default dict) "egress" | default (list dict) | toJson }}
 {{- end }}
 
-{{- range include "seaworthy.read" (list $ "files/objects.yaml") | fromJsonArray }}
+{{- range include "seaworthy.objects" $ | fromJsonArray }}
 {{- if and (eq .kind "Deployment") (eq .metadata.name $operator) }}
   {{- /* The operator's own PriorityClass has gone with the release. */}}
   {{- $pod := pick .spec.template.spec "affinity" "nodeSelector" "securityContext" "tolerations" }}

@@ -1,6 +1,6 @@
 {{- /* The accounts and roles, and whatever else the operator ships. */}}
 {{- $operator := include "seaworthy.name" . }}
-{{- range include "seaworthy.read" (list $ "files/objects.yaml") | fromJsonArray }}
+{{- range include "seaworthy.objects" $ | fromJsonArray }}
   {{- if eq .kind "ServiceAccount" }}
     {{- include "seaworthy.extend" (list . (dict "imagePullSecrets" $.Values.imagePullSecrets)) }}
     {{- if eq .metadata.name $operator }}
@@ -10,7 +10,7 @@
   {{- $isWanted := ne .kind "Deployment" }}
   {{- if and (eq .kind "PriorityClass") (eq .metadata.name $operator) }}
     {{- /* One of that name that something else made is used as it is. */}}
-    {{- $found := lookup .apiVersion .kind "" .metadata.name }}
+    {{- $found := and (include "seaworthy.ownPriorityClass" $) (lookup .apiVersion .kind "" .metadata.name) | default dict }}
     {{- $isOurs := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) $.Release.Name }}
     {{- $isWanted = and (include "seaworthy.ownPriorityClass" $) (or (not $found) $isOurs) }}
   {{- else if hasKey .metadata.labels "rbac.authorization.k8s.io/aggregate-to-edit" }}

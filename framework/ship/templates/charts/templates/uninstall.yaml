@@ -7,13 +7,13 @@ Helm deletes the namesake of a hook before it creates the hook, and the hook whe
 removes each one, with no Job, image or rights that could fail. By then the operator has lost the right to restore it.
 */}}
 {{- $operator := include "seaworthy.name" . }}
-{{- $isLive := lookup "v1" "Namespace" "" "kube-system" }}
+{{- $isLive := and (eq .Values.uninstallHooks "auto") (lookup "v1" "Namespace" "" "kube-system") }}
 {{- if or (eq .Values.uninstallHooks "always") (and (eq .Values.uninstallHooks "auto") $isLive) }}
 {{- $kinds := dict
   "mutatingwebhookconfigurations" "MutatingWebhookConfiguration"
   "validatingwebhookconfigurations" "ValidatingWebhookConfiguration"
   "deployments" "Deployment" }}
-{{- range $role := include "seaworthy.read" (list $ "files/objects.yaml") | fromJsonArray }}
+{{- range $role := include "seaworthy.objects" $ | fromJsonArray }}
 {{- range $rule := $role.rules }}
 {{- $kind := get $kinds (first ($rule.resources | default (list ""))) }}
 {{- $namespace := get $role.metadata "namespace" }}

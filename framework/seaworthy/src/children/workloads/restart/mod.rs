@@ -134,7 +134,9 @@ impl Children {
     async fn record_first_restart(&self, set: &StatefulSet, record: Option<String>) -> Result {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {FIRST_RESTART: record}}}));
         let kind = Kind::of::<StatefulSet>();
-        self.pass.patch(&kind, &ObjectKey::of(set), &patch).await?;
+        let key = ObjectKey::of(set);
+        self.pass.require_writable(&kind, &key)?;
+        self.pass.patch(&kind, &key, &patch).await?;
         Ok(())
     }
 
