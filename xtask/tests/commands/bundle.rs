@@ -129,6 +129,26 @@ fn our_bundles_name_no_namespace_and_no_user_and_keep_their_own_rights_at_home()
 }
 
 #[test]
+fn an_operator_that_can_be_confined_gets_its_rights_and_namespaces_from_the_operator_group() {
+    let bundle = Bundle::checked_in("seaworthy-labeler");
+    assert_eq!(bundle.modes().len(), 4);
+    let strategy = &bundle.csv["spec"]["install"]["spec"];
+    let resources = |list: &str| {
+        let rules = items(&strategy[list][0]["rules"]);
+        Vec::from_iter(rules.flat_map(|rule| items(&rule["resources"])))
+    };
+    assert_eq!(
+        resources("clusterPermissions"),
+        ["tokenreviews", "subjectaccessreviews"]
+    );
+    assert!(resources("permissions").contains(&&json!("deployments")));
+    let pod = &strategy["deployments"][0]["spec"]["template"]["spec"];
+    let field = json!({"fieldPath": "metadata.annotations['olm.targetNamespaces']"});
+    let variable = json!({"name": "SEAWORTHY_NAMESPACES", "valueFrom": {"fieldRef": field}});
+    assert!(items(&pod["containers"][0]["env"]).any(|found| *found == variable));
+}
+
+#[test]
 fn typed_hooks_become_olms_and_what_olm_cannot_install_gets_no_bundle() {
     let (project, root) = project();
     let operator = OPERATORS[1];

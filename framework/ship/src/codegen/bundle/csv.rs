@@ -47,7 +47,9 @@ pub(super) fn object(
     let definitions = Vec::from_iter(others.iter().filter(|object| object["kind"] == CRD));
     let is_confined = install.deployments.iter().any(reads_target_namespaces);
     let mode = |mode: &str, supported: bool| json!({"type": mode, "supported": supported});
-    let main_image = &containers(&install.deployments[0])[0]["image"];
+    // Those that the author ships come first.
+    let own = install.deployments.last();
+    let main_image = own.map(|deployment| &containers(deployment)[0]["image"]);
 
     let mut annotations = json!({
         "alm-examples": serde_json::to_string_pretty(&examples(listing, &definitions))?,

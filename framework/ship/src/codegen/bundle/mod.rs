@@ -12,7 +12,7 @@ mod webhooks;
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use self::listing::Listing;
@@ -113,6 +113,7 @@ fn objects(
         objects.extend(take_kind(&mut confined, "Deployment"));
     }
     let deployments = take_kind(&mut objects, "Deployment");
+    deployments.iter().try_for_each(check_namespace)?;
     ensure!(!deployments.is_empty(), "it has no Deployment");
     take_kind(&mut objects, "Namespace");
 
@@ -133,12 +134,8 @@ fn without_namespace(mut object: Value) -> Result<Value> {
         kind == csv::KIND || SUPPORTED_KINDS.contains(&kind),
         "OLM does not install the kind of {title}"
     );
-    match remove_namespace(&mut object["metadata"]) {
-        Some(other) if other != OWN_NAMESPACE => {
-            bail!("{title} is in the namespace {other}, and OLM installs in only one")
-        }
-        _ => {}
-    }
+    check_namespace(&object)?;
+    remove_namespace(&mut object["metadata"]);
     // In a RoleBinding, an account without a namespace is one of the binding's own.
     if object["kind"] == "RoleBinding" {
         let subjects = object["subjects"].as_array_mut().into_iter().flatten();
@@ -154,8 +151,20 @@ fn without_namespace(mut object: Value) -> Result<Value> {
     Ok(object)
 }
 
-fn remove_namespace(fields: &mut Value) -> Option<Value> {
-    fields.as_object_mut()?.remove("namespace")
+fn check_namespace(object: &Value) -> Result<()> {
+    let namespace = &object["metadata"]["namespace"];
+    ensure!(
+        namespace.is_null() || namespace == OWN_NAMESPACE,
+        "{} is in the namespace {namespace}, and OLM installs in only one",
+        title(object)
+    );
+    Ok(())
+}
+
+fn remove_namespace(fields: &mut Value) {
+    if let Some(fields) = fields.as_object_mut() {
+        fields.remove("namespace");
+    }
 }
 
 fn files(package: &Package, listing: &Listing, objects: &[Value]) -> Result<Vec<(String, String)>> {

@@ -59,6 +59,8 @@ fn take_rules(objects: &mut Vec<Value>, kind: &str, namespace: &Value) -> Rules 
     let is_role = |object: &Value, binding: &Value| {
         object["kind"] == kind
             && object["metadata"]["namespace"] == *namespace
+            // The rules of an aggregated role are known only in the cluster.
+            && object["aggregationRule"].is_null()
             && binding["roleRef"]["kind"] == kind
             && binding["roleRef"]["name"] == name(object)
     };
