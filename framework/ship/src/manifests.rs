@@ -1,6 +1,6 @@
 //! Asks an operator's binary for the objects that install it.
 
-use std::{path::Path, process::Stdio};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -14,15 +14,6 @@ pub(crate) const PROCESS_LABEL: &str = "seaworthy.dev/process";
 /// The objects in the order in which they can be applied.
 pub(crate) async fn read(binary: &Path, flags: &[&str]) -> Result<Vec<Value>> {
     parse(binary, &output(&mut command(binary, flags)).await?)
-}
-
-/// As [`read`], for flags that not every operator accepts.
-pub(crate) async fn read_unless_refused(
-    binary: &Path,
-    flags: &[&str],
-) -> Result<Option<Vec<Value>>> {
-    let printed = output(command(binary, flags).stderr(Stdio::null())).await;
-    printed.ok().map(|text| parse(binary, &text)).transpose()
 }
 
 /// Whether this is one of the NetworkPolicies that the framework makes for each process.

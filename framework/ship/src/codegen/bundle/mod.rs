@@ -75,7 +75,7 @@ pub(super) async fn generate(
     }
     let everywhere = manifests::read(binary, &flags).await?;
     flags.extend(["--namespaces", TARGET_NAMESPACE]);
-    let confined = manifests::read_unless_refused(binary, &flags).await?;
+    let confined = manifests::read_or_refusal(binary, &flags).await?.ok();
     let printed = Printed {
         everywhere,
         confined,
