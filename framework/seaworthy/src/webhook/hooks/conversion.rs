@@ -170,7 +170,10 @@ fn convert_spec(
     let run = |convert: Convert, spec: &Value| {
         catch_unwind(|| convert(spec)).unwrap_or_else(|_| Err("the conversion panicked".to_owned()))
     };
-    let spec = object.get("spec").cloned().unwrap_or_else(|| json!({}));
+    // An apply in another version has the object converted without the applier's fields, which can
+    // leave the spec null.
+    let spec = object.get("spec").filter(|spec| !spec.is_null());
+    let spec = spec.cloned().unwrap_or_else(|| json!({}));
     let mut annotations = object["metadata"]["annotations"]
         .as_object()
         .cloned()
@@ -208,4 +211,22 @@ fn convert_spec(
     }
     object["spec"] = converted.unwrap_or_else(|| json!({}));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Deserialize, Serialize)]
+    struct Spec {
+        size: u32,
+    }
+
+    #[test]
+    fn a_spec_that_an_apply_has_pruned_to_null_converts_as_an_empty_one() {
+        let mut object = json!({"metadata": {"name": "a"}, "spec": null});
+        let same = convert::<Spec, Spec>;
+        convert_spec(&mut object, "v1alpha1", "v1", same, same).unwrap();
+        assert_eq!(object, json!({"metadata": {"name": "a"}, "spec": {}}));
+    }
 }
