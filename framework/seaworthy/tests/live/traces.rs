@@ -269,7 +269,7 @@ fn passes_go_on_without_a_collector_and_nothing_is_sent_unasked() {
                 "{log}"
             );
             assert!(
-                !log.contains("ERROR") && (log.contains("WARN") == (said != "leading")),
+                !log.contains("ERROR") && (log.contains("traces") == (said != "leading")),
                 "{log}"
             );
             Ok(())

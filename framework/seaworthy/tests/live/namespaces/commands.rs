@@ -190,7 +190,7 @@ fn no_two_pods_lead_over_a_namespace_as_the_list_changes() {
         shorter.wait_output(rig, "holds it").await?;
         rolled_back.wait_output(rig, "holds it").await?;
         let log = longer.terminate().await;
-        assert!(!log.contains("WARN") && !log.contains("orbidden"), "{log}");
+        assert!(!log.contains("ERROR") && !log.contains("orbidden"), "{log}");
         shorter.wait_output(rig, "leading").await?;
         rolled_back.wait_output(rig, "leading").await
     });

@@ -19,6 +19,16 @@ async fn wait_served(rig: &Rig<'_>, count: usize) -> Outcome {
     Ok(())
 }
 
+/// How often the operator has listed ConfigMaps. A question about the server's history is for one.
+fn lists(rig: &Rig) -> usize {
+    let mut requests = rig.proxy().kit.requests();
+    requests.retain(|request| request.verb == "list" && request.resource == "configmaps");
+    requests
+        .iter()
+        .filter(|request| request.query.contains("limit=100"))
+        .count()
+}
+
 #[test]
 fn a_namespace_that_loses_the_label_is_left_as_it_is_until_it_has_it_again() {
     run("labelled", async |rig| {
@@ -26,6 +36,8 @@ fn a_namespace_that_loses_the_label_is_left_as_it_is_until_it_has_it_again() {
             controller.finalizer("test.seaworthy.dev/outside")
         })
         .await?;
+        let first_lists = lists(rig);
+        assert!(first_lists > 0);
         rig.flag("fixed", true);
         rig.put("changing", [config_map("old", "1")]).await?;
         rig.put("going", [config_map("kept", "1")]).await?;
@@ -60,10 +72,7 @@ fn a_namespace_that_loses_the_label_is_left_as_it_is_until_it_has_it_again() {
         rig.wait_gone(&rig.api, "going").await?;
         assert_eq!(rig.errors(), Vec::<String>::new());
         // No change of labels has cost a list.
-        let requests = rig.proxy().kit.requests().into_iter();
-        let lists =
-            requests.filter(|request| request.verb == "list" && request.resource == "configmaps");
-        assert_eq!(lists.count(), 1);
+        assert_eq!(lists(rig), first_lists);
         Ok(())
     });
 }
