@@ -1,6 +1,6 @@
 //! Asks an operator's binary for the objects that install it.
 
-use std::{path::Path, process::Stdio};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -16,18 +16,28 @@ pub(crate) async fn read(binary: &Path, flags: &[&str]) -> Result<Vec<Value>> {
     parse(binary, &output(&mut command(binary, flags)).await?)
 }
 
-/// As [`read`], for flags that not every operator accepts.
-pub(crate) async fn read_unless_refused(
-    binary: &Path,
-    flags: &[&str],
-) -> Result<Option<Vec<Value>>> {
-    let printed = output(command(binary, flags).stderr(Stdio::null())).await;
-    printed.ok().map(|text| parse(binary, &text)).transpose()
-}
-
 /// Whether this is one of the NetworkPolicies that the framework makes for each process.
 pub(crate) fn is_process_policy(object: &Value) -> bool {
     object["kind"] == "NetworkPolicy" && object["metadata"]["labels"][PROCESS_LABEL].is_string()
+}
+
+/// As [`read`], or else why the operator cannot keep to the namespaces that `flags` choose.
+pub(crate) async fn read_or_refusal(
+    binary: &Path,
+    flags: &[&str],
+) -> Result<Result<Vec<Value>, String>> {
+    let printed = command(binary, flags).output().await?;
+    let complaint = String::from_utf8_lossy(&printed.stderr);
+    let complaint = complaint.trim().trim_start_matches("error: ");
+    if complaint.starts_with("cannot serve only some namespaces") {
+        return Ok(Err(complaint.to_owned()));
+    }
+    ensure!(
+        printed.status.success(),
+        "`{} manifests` failed: {complaint}",
+        binary.display()
+    );
+    parse(binary, str::from_utf8(&printed.stdout)?).map(Ok)
 }
 
 fn command(binary: &Path, flags: &[&str]) -> Command {
