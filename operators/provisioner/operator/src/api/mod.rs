@@ -42,7 +42,7 @@ pub(crate) use pool_launches::{LaunchFailure, LaunchFailures, NodeReport, NodeRe
 pub(crate) use records::{ConsolidationRecord, QuietRecord};
 pub(crate) use superseded::{SUPERSEDED, SupersededPod, TEMPLATE_HASH, successor_failed_at};
 pub use time::speed_up_timers;
-pub(crate) use time::{between, later, real_time, time_left, time_until};
+pub(crate) use time::{between, later, pause_for, real_time, time_left, time_until};
 pub(crate) use timeouts::Timeouts;
 pub(crate) use unsupported::check_supported;
 pub(crate) use values::{Amounts, Invalid, check_label_value, duration};

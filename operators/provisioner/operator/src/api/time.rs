@@ -9,6 +9,9 @@ use seaworthy::jiff::Timestamp;
 /// Keeps a period without end from overflowing a timer.
 const MAX_DELAY: Duration = Duration::from_secs(86_400);
 
+const PAUSE_PER_NODE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+
 static TIMER_SPEED: OnceLock<NonZeroU32> = OnceLock::new();
 
 /// Makes the timers of this process run `speed` times faster, for a replay on the simulated cloud.
@@ -49,6 +52,13 @@ pub(crate) fn time_left(start: Timestamp, period: Duration) -> Option<Duration> 
     let elapsed = Timestamp::now().duration_since(start);
     let left = real_time_from(start, period).saturating_sub(elapsed.try_into().unwrap_or_default());
     (!left.is_zero()).then_some(left.min(MAX_DELAY))
+}
+
+/// The pause between passes that each read all of so many `nodes`. While those join or leave, there
+/// would otherwise be one such pass for each change of each.
+pub(crate) fn pause_for(nodes: usize) -> Duration {
+    let nodes = u32::try_from(nodes).unwrap_or(u32::MAX);
+    PAUSE_PER_NODE.saturating_mul(nodes).min(MAX_PAUSE)
 }
 
 /// The time until `instant`. It is at most a day.

@@ -26,7 +26,7 @@ const BUSY_PERIOD: Duration = Duration::from_secs(1800);
 const LANDING_TIME: Duration = Duration::from_secs(30);
 
 /// An eviction costs as much as the room of its pool's average pod does in this many hours.
-const HOURS_OF_POOL: f64 = 1.2;
+const HOURS_OF_POOL: f64 = 1.4;
 /// But no more than that of its own node's average pod does in this many, so that large pods
 /// elsewhere do not keep a node that is mostly empty.
 const HOURS_OF_NODE: f64 = 3.0;

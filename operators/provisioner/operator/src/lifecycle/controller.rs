@@ -12,6 +12,7 @@ use seaworthy_planner::model::{CsiDriver, CsiNode, DaemonSet, Pod, VolumeAttachm
 use super::drain::Drainer;
 use super::eviction::PASS_TIMEOUT;
 use super::liveness::Deadline;
+use super::rivals::Rivals;
 use super::termination::{self};
 use super::{capacity_type, initialization, launch_record, nomination, registration, restore};
 use crate::api::{
@@ -38,6 +39,7 @@ pub(crate) fn controller<C: Cloud>(
     let controller = Controller::new(ClaimReconciler {
         provisioner: provisioner.clone(),
         drainer: drainer.clone(),
+        rivals: Rivals::default(),
         nominator: nomination::Nominator::default(),
         launching: Semaphore::new(MAX_LAUNCHING),
         opening: Semaphore::new(MAX_OPENING),
@@ -69,6 +71,7 @@ pub(super) struct ClaimReconciler<C> {
     pub drainer: Arc<Drainer>,
     pub launching: Semaphore,
     opening: Semaphore,
+    rivals: Rivals,
     nominator: nomination::Nominator,
 }
 
@@ -144,7 +147,8 @@ impl<C: Cloud> Reconciler for ClaimReconciler<C> {
                 return Err(Stop::waiting("Queued", "other nodes are being uncordoned"));
             };
             let successors = &self.provisioner.successors;
-            initialization::initialize(claim, &view, &self.nominator, successors, cx).await?;
+            initialization::initialize(claim, &view, &self.rivals, &self.nominator, successors, cx)
+                .await?;
         }
         cx.set_condition("Initialized", true, "Initialized", "");
         restore::reattach(claim, &view, cx).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use seaworthy::jiff::Timestamp;
 use seaworthy::k8s_openapi::api::core::v1 as core;
@@ -18,7 +18,7 @@ use super::drain::{DrainOptions, Drainer};
 use super::eviction::PASS_TIMEOUT;
 use super::surge::SurgePolicy;
 use super::termination::{self, TERMINATION_POLL};
-use crate::api::{DISRUPTED, HELD, NodeClaim, Reason, launch_uid, real_time, time_left};
+use crate::api::{DISRUPTED, HELD, NodeClaim, Reason, launch_uid, pause_for, real_time, time_left};
 use crate::cloud::{Cloud, Instance};
 use crate::provisioning::Provisioner;
 use crate::state::{Cached, NodeView, PoolSpec, is_cache_complete, models, on_node};
@@ -32,6 +32,7 @@ pub(crate) fn task<C: Cloud>(provisioner: &Arc<Provisioner<C>>, drainer: &Arc<Dr
     let worker = GarbageCollector {
         provisioner: provisioner.clone(),
         drainer: drainer.clone(),
+        next_pass_at: Instant::now(),
     };
     let task = Task::new("orphans", worker)
         .timeout(PASS_TIMEOUT)
@@ -83,11 +84,17 @@ fn remove_claimed<'a>(
 struct GarbageCollector<C> {
     provisioner: Arc<Provisioner<C>>,
     drainer: Arc<Drainer>,
+    next_pass_at: Instant,
 }
 
 impl<C: Cloud> Worker for GarbageCollector<C> {
     async fn work(&mut self, cluster: &Cluster) -> Result<Rerun> {
+        let now = Instant::now();
+        if now < self.next_pass_at {
+            return Ok(Rerun::Within(self.next_pass_at - now));
+        }
         let instances = self.provisioner.cloud.instances(cluster).await?;
+        self.next_pass_at = now + real_time(pause_for(instances.len()));
         let claims = cluster.list::<ClaimId>()?;
         let mut orphans = Vec::from_iter(&instances);
         remove_claimed(&mut orphans, claims.iter().map(|claim| &claim.metadata));

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::nomination::{NominationGuard, Nominator};
 use super::reservation::reserve;
+use super::rivals::Rivals;
 use crate::api::{AVOID, HELD, NodeClaim, avoid_taint, time_left};
 use crate::cloud::Instance;
 use crate::provisioning::Successors;
@@ -131,6 +132,7 @@ pub(super) async fn forget_lifted_cordon(view: &NodeView, cx: &Context) -> Resul
 pub(super) async fn initialize(
     claim: &NodeClaim,
     view: &NodeView,
+    rivals: &Rivals,
     nominator: &Nominator,
     successors: &Mutex<Successors>,
     cx: &Context,
@@ -143,11 +145,14 @@ pub(super) async fn initialize(
     let node = node_of_claim(claim, Some(view), &StatePools::new(), Timestamp::now())
         .unwrap_or_else(|| view.node.clone());
     let node = Devices::of_nodes([&node.name], cx)?.added_to(&node);
-    let reservation = reserve(claim, &node, &view.uid, cx).await?;
-    let guard = match reservation {
-        Some(_) => NominationGuard::default(),
-        None => nominator.begin(claim, &node, cx).await?,
-    };
+    let mut reservation = None;
+    let mut guard = NominationGuard::default();
+    if rivals.may_exist(cx)? {
+        reservation = reserve(claim, &node, &view.uid, cx).await?;
+        if reservation.is_none() {
+            guard = nominator.begin(claim, &node, cx).await?;
+        }
+    }
     // A heartbeat in the meantime is no reason to start again.
     let current = cx.get::<NodeView>(&node.name)?;
     let view = current

@@ -35,6 +35,7 @@ mod registration;
 mod requests_underway;
 pub(crate) mod reservation;
 mod restore;
+mod rivals;
 mod surge;
 pub(crate) mod surge_rollback;
 mod termination;
