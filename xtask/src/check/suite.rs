@@ -35,6 +35,7 @@ const LONGEST: &[&str] = &[
     "a_buffer_keeps_warm_room",
     "overlays_and_reservations_steer",
     "repair_obeys_budgets",
+    "devices_gangs_and",
     "the_other_replica_takes_over",
     "rotation_and_healing",
     "goes_through_day_two",

@@ -21,10 +21,12 @@ async fn devices_gangs_and_refused_nominations_get_the_nodes_that_they_need() ->
             .serve_api("scheduling.k8s.io/v1beta1");
     }
     let env = TestEnv::with(builder).await?;
+    nominations::stories(&env).await?;
     tokio::try_join!(
         only_if(has_devices, devices::stories(&env)),
         only_if(has_gangs, a_gang_gets_nodes_once_its_min_count_fits(&env)),
-        nominations::stories(&env),
+    )?;
+    tokio::try_join!(
         a_pod_level_resize_holds_its_room_until_it_is_done(&env),
         a_node_without_a_declared_feature_is_no_place(&env),
         a_node_without_a_required_csi_driver_is_no_place(&env),

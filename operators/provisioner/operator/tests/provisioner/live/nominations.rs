@@ -9,6 +9,11 @@ use super::useless_nodes::launches;
 use super::*;
 
 pub(super) async fn stories(env: &TestEnv) -> Result {
+    // A new policy costs the control plane much work, so these come one by one, before any launch.
+    for (name, code) in [("forbidden", 403), ("invalid", 422), ("cleared", 200)] {
+        env.in_namespace(name).await?;
+        refuse_writes(env, name, code).await?;
+    }
     let cleared = async {
         tokio::select! {
             outcome = pods_run(env, "cleared", 200) => outcome,
@@ -27,8 +32,7 @@ pub(super) async fn stories(env: &TestEnv) -> Result {
 /// refused, or there would be no nominations.
 async fn pods_run(env: &TestEnv, name: &str, code: u16) -> Result {
     let namespace = env.in_namespace(name).await?;
-    refuse_writes(env, name, code).await?;
-    // Each large pod needs a node to itself and one small pod, and three small ones would fill it.
+    // A node holds a large pod and a small one. Two small ones leave no room for a large one.
     for (app, cpu) in [("large", "1200m"), ("small", "600m")] {
         let mut workload = deployment(app, name, 2, cpu, json!({}));
         workload["spec"]["template"]["metadata"]["labels"]["story"] = json!(name);
