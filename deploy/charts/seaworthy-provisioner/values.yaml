@@ -30,6 +30,13 @@ rbac:
   # Whether the roles `edit` and `admin` may write the operator's resources, if files/objects.yaml has a role for that.
   aggregateToEdit: true
 
+# The namespaces to serve. The default is all. files/namespaces.yaml says why, if this operator cannot keep to some.
+watch:
+  # Each gets a Role, and the operator has no ClusterRole. They must exist.
+  namespaces: []
+  # Or those with these labels, such as team=shop, followed as the labels change.
+  namespaceSelector: ""
+
 # On every object.
 commonLabels: {}
 
@@ -68,7 +75,31 @@ tolerations: []
 topologySpreadConstraints:
   - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
-# These two need the Prometheus Operator's definitions.
+# One for each process, by which it also works in a namespace that denies all traffic.
+networkPolicy:
+  # true, false or auto. `auto` adds none to an operator that already runs in a namespace with policies of others.
+  enabled: auto
+  # The peers that may read the metrics, as in a rule's `from`. The default is any.
+  metricsFrom: []
+  # The rules for outgoing traffic, which must admit the API server. The default admits all.
+  egress: []
+
+# Serves the metrics over TLS on port 8082, and only to a token that has the ClusterRole seaworthy-provisioner-metrics-reader.
+secureMetrics: false
+
+# A ConfigMap for Grafana's sidecar, with the label grafana_dashboard.
+grafanaDashboard:
+  enabled: false
+  labels: {}
+
+# These three need the Prometheus Operator's definitions. Enable one of the two monitors.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  # With secureMetrics: the CA of the Secret seaworthy-provisioner-metrics-tls, such as {secret: {name: NAME, key: ca.crt}}.
+  # Without it, the certificate is not verified.
+  ca: {}
 podMonitor:
   enabled: false
   labels: {}

@@ -137,6 +137,41 @@ subjects:
   name: seaworthy-labeler
   namespace: seaworthy-system
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-labeler
+    seaworthy.dev/process: seaworthy-labeler
+  name: seaworthy-labeler-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      seaworthy.dev/process: seaworthy-labeler
+  policyTypes:
+  - Ingress
+  - Egress
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -159,6 +194,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: seaworthy-labeler
+        seaworthy.dev/process: seaworthy-labeler
     spec:
       containers:
       - args:

@@ -300,6 +300,78 @@ subjects:
   name: seaworthy-override-webhook
   namespace: seaworthy-system
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-override
+    seaworthy.dev/process: seaworthy-override
+  name: seaworthy-override-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      seaworthy.dev/process: seaworthy-override
+  policyTypes:
+  - Ingress
+  - Egress
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-override
+    seaworthy.dev/process: seaworthy-override-webhook
+  name: seaworthy-override-webhook-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 9400
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      clusterresourceoverride: "true"
+  policyTypes:
+  - Ingress
+  - Egress
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -362,6 +434,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: seaworthy-override
+        seaworthy.dev/process: seaworthy-override
     spec:
       containers:
       - args:
@@ -478,6 +551,16 @@ spec:
       - clusterrolebindings
       - roles
       - rolebindings
+    - apiGroups:
+      - networking.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - DELETE
+      resourceNames:
+      - seaworthy-override-webhook-traffic
+      resources:
+      - networkpolicies
     - apiGroups:
       - scheduling.k8s.io
       apiVersions:

@@ -281,6 +281,46 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - devicetaintrules
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceslices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - storage.k8s.io
   resources:
   - csidrivers
@@ -371,6 +411,41 @@ subjects:
   name: seaworthy-provisioner-ec2
   namespace: seaworthy-system
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner-ec2
+    seaworthy.dev/process: seaworthy-provisioner-ec2
+  name: seaworthy-provisioner-ec2-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      seaworthy.dev/process: seaworthy-provisioner-ec2
+  policyTypes:
+  - Ingress
+  - Egress
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -393,6 +468,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: seaworthy-provisioner-ec2
+        seaworthy.dev/process: seaworthy-provisioner-ec2
     spec:
       affinity:
         nodeAffinity:

@@ -240,6 +240,46 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - devicetaintrules
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceslices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - seaworthy.dev
   resources:
   - simulatedinstances
@@ -459,6 +499,76 @@ subjects:
   name: seaworthy-provisioner-cloud
   namespace: seaworthy-system
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner
+    seaworthy.dev/process: seaworthy-provisioner
+  name: seaworthy-provisioner-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      seaworthy.dev/process: seaworthy-provisioner
+  policyTypes:
+  - Ingress
+  - Egress
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  labels:
+    app.kubernetes.io/part-of: seaworthy-provisioner
+    seaworthy.dev/process: seaworthy-provisioner-cloud
+  name: seaworthy-provisioner-cloud-traffic
+  namespace: seaworthy-system
+spec:
+  egress:
+  - {}
+  ingress:
+  - ports:
+    - port: 8081
+      protocol: TCP
+    - port: 8082
+      protocol: TCP
+  - ports:
+    - port: 4143
+      protocol: TCP
+    - port: 4191
+      protocol: TCP
+    - port: 15008
+      protocol: TCP
+    - port: 15020
+      protocol: TCP
+    - port: 15090
+      protocol: TCP
+  podSelector:
+    matchLabels:
+      seaworthy.dev/process: seaworthy-provisioner-cloud
+  policyTypes:
+  - Ingress
+  - Egress
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -481,6 +591,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: seaworthy-provisioner
+        seaworthy.dev/process: seaworthy-provisioner
     spec:
       affinity:
         nodeAffinity:
@@ -573,6 +684,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: seaworthy-provisioner-cloud
+        seaworthy.dev/process: seaworthy-provisioner-cloud
     spec:
       affinity:
         nodeAffinity:

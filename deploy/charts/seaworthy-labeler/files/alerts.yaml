@@ -23,6 +23,15 @@ groups:
     for: 10m
     labels:
       severity: warning
+  - alert: OperatorNamespaceNotServed
+    annotations:
+      summary: "{{ $value }} listed namespaces are missing or lack the operator's Role. Its /readyz names them."
+    expr: >-
+      max by (job, namespace) (seaworthy_namespaces{job="seaworthy-labeler",
+      state="unserved"}) > 0
+    for: 15m
+    labels:
+      severity: warning
   - alert: OperatorPassesFail
     annotations:
       summary: >-

@@ -147,6 +147,7 @@
       metadata:
         labels:
           app.kubernetes.io/name: seaworthy-labeler
+          seaworthy.dev/process: seaworthy-labeler
       spec:
         containers:
         - args:

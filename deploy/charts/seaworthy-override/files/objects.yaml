@@ -343,6 +343,7 @@
       metadata:
         labels:
           app.kubernetes.io/name: seaworthy-override
+          seaworthy.dev/process: seaworthy-override
       spec:
         containers:
         - args:

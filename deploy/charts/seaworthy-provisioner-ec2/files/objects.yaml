@@ -273,6 +273,46 @@
     - list
     - watch
   - apiGroups:
+    - resource.k8s.io
+    resources:
+    - deviceclasses
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - devicetaintrules
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceslices
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
     - storage.k8s.io
     resources:
     - csidrivers
@@ -381,6 +421,7 @@
       metadata:
         labels:
           app.kubernetes.io/name: seaworthy-provisioner-ec2
+          seaworthy.dev/process: seaworthy-provisioner-ec2
       spec:
         affinity:
           nodeAffinity:

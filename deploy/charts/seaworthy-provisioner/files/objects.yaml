@@ -232,6 +232,46 @@
     - list
     - watch
   - apiGroups:
+    - resource.k8s.io
+    resources:
+    - deviceclasses
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - devicetaintrules
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceslices
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
     - seaworthy.dev
     resources:
     - simulatedinstances
@@ -464,6 +504,7 @@
       metadata:
         labels:
           app.kubernetes.io/name: seaworthy-provisioner
+          seaworthy.dev/process: seaworthy-provisioner
       spec:
         affinity:
           nodeAffinity:
@@ -555,6 +596,7 @@
       metadata:
         labels:
           app.kubernetes.io/name: seaworthy-provisioner-cloud
+          seaworthy.dev/process: seaworthy-provisioner-cloud
       spec:
         affinity:
           nodeAffinity:

@@ -147,10 +147,10 @@ pub(super) async fn initialize(
     let node = Devices::of_nodes([&node.name], cx)?.added_to(&node);
     let mut reservation = None;
     let mut guard = NominationGuard::default();
-    if rivals.may_exist(cx)? {
-        reservation = reserve(claim, &node, &view.uid, cx).await?;
+    if let Some(pending) = rivals.of(claim, cx)? {
+        reservation = reserve(claim, &node, &view.uid, &pending, cx).await?;
         if reservation.is_none() {
-            guard = nominator.begin(claim, &node, cx).await?;
+            guard = nominator.begin(claim, &node, pending, cx).await?;
         }
     }
     // A heartbeat in the meantime is no reason to start again.

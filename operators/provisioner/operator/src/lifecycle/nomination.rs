@@ -19,7 +19,7 @@ use seaworthy_planner::model::{Node, Pod};
 use serde_json::json;
 
 use crate::api::NodeClaim;
-use crate::state::{Cached, PENDING};
+use crate::state::{Cached, CachedList, PENDING};
 
 /// How many pods are nominated at once.
 const CONCURRENT_NOMINATIONS: usize = 8;
@@ -52,9 +52,10 @@ impl Nominator {
         &self,
         claim: &NodeClaim,
         node: &Node,
+        pending: CachedList<Pod>,
         cx: &Context,
     ) -> Result<NominationGuard<'_>> {
-        if !CompetingPods::of(claim, node, cx)?.is_contested() {
+        if !CompetingPods::among(pending, claim, node).is_contested() {
             return Ok(NominationGuard::default());
         }
         let lock = timeout(LOCK_TIMEOUT, self.0.lock()).await.ok();
@@ -124,15 +125,19 @@ impl NominationGuard<'_> {
 
 impl CompetingPods {
     fn of(claim: &NodeClaim, node: &Node, cx: &Context) -> Result<Self> {
+        Ok(Self::among(cx.find(PENDING)?, claim, node))
+    }
+
+    fn among(pending: CachedList<Pod>, claim: &NodeClaim, node: &Node) -> Self {
         let keys: HashSet<_> = claim
             .planned_pods()
             .filter_map(|key| key.split_once('/'))
             .collect();
-        let pending = cx.find::<Cached<Pod>>(PENDING)?.into_iter();
-        let (planned, mut others): (Vec<_>, Vec<_>) =
-            pending.partition(|pod| keys.contains(&(&pod.namespace, &pod.name)));
+        let (planned, mut others): (Vec<_>, Vec<_>) = pending
+            .into_iter()
+            .partition(|pod| keys.contains(&(&pod.namespace, &pod.name)));
         others.retain(|pod| pod.runs_on(node));
-        Ok(Self { planned, others })
+        Self { planned, others }
     }
 
     fn pods(&self) -> impl Iterator<Item = &Arc<Cached<Pod>>> {

@@ -43,9 +43,10 @@ pub(super) async fn reserve(
     claim: &NodeClaim,
     node: &Node,
     uid: &str,
+    pending: &[Arc<Cached<Pod>>],
     cluster: &Cluster,
 ) -> Result<Option<core::Taint>> {
-    let planned = PlannedPods::read(cluster)?;
+    let planned = PlannedPods::among(pending, cluster)?;
     if !planned.is_contested(node, claim) {
         return Ok(None);
     }
@@ -63,6 +64,13 @@ pub(super) async fn reserve(
         effect: "NoSchedule".into(),
         time_added: Some(Time(Timestamp::now())),
     }))
+}
+
+/// Whether its planned pods may still be on their way to it.
+pub(super) fn is_new(claim: &NodeClaim) -> bool {
+    let initialized = claim.since("Initialized");
+    !claim.is_leaving()
+        && initialized.is_none_or(|time| time_left(time, RESERVATION_TIMEOUT).is_some())
 }
 
 /// Returns false if the cluster refuses it, as an admission policy may.
@@ -92,15 +100,11 @@ async fn tolerate(pod: &Pod, uid: &str, cluster: &Cluster) -> Result<bool> {
 struct PlannedPods(Vec<(Arc<Cached<Pod>>, Arc<NodeClaim>)>);
 
 impl PlannedPods {
-    fn read(cluster: &Cluster) -> Result<Self> {
-        let pending = cluster.find::<Cached<Pod>>(PENDING)?;
+    fn among(pending: &[Arc<Cached<Pod>>], cluster: &Cluster) -> Result<Self> {
         let mut by_key: HashMap<_, _> = pending.iter().map(|pod| (pod.key(), pod)).collect();
         let mut planned = Vec::new();
         for claim in cluster.list::<NodeClaim>()? {
-            let initialized = claim.since("Initialized");
-            let is_new =
-                initialized.is_none_or(|time| time_left(time, RESERVATION_TIMEOUT).is_some());
-            if is_new && !claim.is_leaving() {
+            if is_new(&claim) {
                 let pods = claim.planned_pods().filter_map(|key| by_key.remove(key));
                 planned.extend(pods.map(|pod| (pod.clone(), claim.clone())));
             }
@@ -149,10 +153,15 @@ impl PlannedPods {
 
     /// Whether another pod could still take the room of the node's own, or leave its own node for
     /// the room that is spare.
-    fn needs_reservation(&self, node: &Node, claim: &NodeClaim, cluster: &Cluster) -> Result<bool> {
+    fn needs_reservation(
+        &self,
+        node: &Node,
+        claim: &NodeClaim,
+        pending: &[Arc<Cached<Pod>>],
+        cluster: &Cluster,
+    ) -> Result<bool> {
         let own: HashSet<_> = self.own(claim).map(|pod| &pod.uid).collect();
         if !own.is_empty() {
-            let pending = cluster.find::<Cached<Pod>>(PENDING)?;
             let mut others = pending.iter().filter(|pod| !own.contains(&pod.uid));
             return Ok(others.any(|pod| pod.runs_on(node)));
         }
@@ -183,7 +192,8 @@ impl Worker for ReservationRelease {
         if views.is_empty() {
             return Ok(Rerun::OnChange);
         }
-        let planned = PlannedPods::read(cluster)?;
+        let pending = cluster.find::<Cached<Pod>>(PENDING)?;
+        let planned = PlannedPods::among(&pending, cluster)?;
         let claims = cluster.list::<NodeClaim>()?;
         let mut timers = Vec::new();
         for view in views {
@@ -199,7 +209,9 @@ impl Worker for ReservationRelease {
             let mut node = Devices::of_nodes([&view.node.name], cluster)?.added_to(&view.node);
             node.taints.retain(|taint| !is_ephemeral_taint(&taint.key));
             match left.zip(claim) {
-                Some((left, claim)) if planned.needs_reservation(&node, claim, cluster)? => {
+                Some((left, claim))
+                    if planned.needs_reservation(&node, claim, &pending, cluster)? =>
+                {
                     timers.push(left);
                 }
                 _ => {

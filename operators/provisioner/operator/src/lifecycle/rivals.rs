@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use seaworthy::{Cluster, Result};
 use seaworthy_planner::model::Pod;
 
+use super::reservation::is_new;
 use crate::api::NodeClaim;
-use crate::state::{Cached, PENDING};
+use crate::state::{CachedList, PENDING};
 
 /// An answer that it does not is kept this many times as long as it took, up to [`MAX_AGE`]. Each
 /// node of a large scale-up would otherwise read every pending pod. A stale one costs only packing.
@@ -21,29 +22,29 @@ pub(super) struct Rivals {
 }
 
 impl Rivals {
-    /// False if the pending pods are all alike, have no rules or volumes, and wait for one pool.
-    pub(super) fn may_exist(&self, cluster: &Cluster) -> Result<bool> {
+    /// The pending pods, unless they are all alike, have no rules or volumes, and wait for one pool.
+    pub(super) fn of(
+        &self,
+        claim: &NodeClaim,
+        cluster: &Cluster,
+    ) -> Result<Option<CachedList<Pod>>> {
         let start = Instant::now();
-        if Some(start) < *self.none_until.lock() {
-            return Ok(false);
+        let is_replacement = claim.launched_by().is_some();
+        if !is_replacement && Some(start) < *self.none_until.lock() {
+            return Ok(None);
         }
-        let pending = cluster.find::<Cached<Pod>>(PENDING)?;
-        let Some(first) = pending.first() else {
-            return Ok(false);
-        };
-        let is_plain = |pod: &Pod| !pod.has_placement_rules() && !pod.has_claims();
-        if !pending
-            .iter()
-            .all(|pod| is_plain(pod) && pod.is_like(first))
-        {
-            return Ok(true);
+        let pending: CachedList<Pod> = cluster.find(PENDING)?;
+        let can_swap =
+            |pod: &Pod| !pod.has_placement_rules() && !pod.has_claims() && pod.is_like(&pending[0]);
+        if is_replacement || !pending.iter().all(|pod| can_swap(pod)) {
+            return Ok(Some(pending));
         }
         let claims = cluster.list::<NodeClaim>()?;
-        let pools: HashSet<_> = claims.iter().map(|claim| claim.pool()).collect();
-        if pools.len() > 1 || claims.iter().any(|claim| claim.launched_by().is_some()) {
-            return Ok(true);
+        let new = claims.iter().filter(|claim| is_new(claim));
+        if new.map(|claim| claim.pool()).collect::<HashSet<_>>().len() > 1 {
+            return Ok(Some(pending));
         }
         *self.none_until.lock() = Some(start + MAX_AGE.min(start.elapsed() * AGE_FACTOR));
-        Ok(false)
+        Ok(None)
     }
 }

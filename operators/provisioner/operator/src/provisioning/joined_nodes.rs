@@ -56,6 +56,9 @@ impl<C: Cloud> Provisioner<C> {
                 let real = report.allocatable.resources();
                 let requests = claim.spec.resources.requests.resources();
                 let is_short = |(name, amount)| real.get(name).is_some_and(|real| real < amount);
+                if time_left(report.at, JUST_JOINED).is_some() {
+                    reports.raise_devices(instance_type, &report);
+                }
                 reports.add(instance_type, report, requests.iter().any(is_short));
             }
         }
@@ -91,6 +94,12 @@ fn report(claim: &NodeClaim, cluster: &Cluster) -> Result<Option<NodeReport>> {
     let mut allocatable = Resources::default();
     for (name, amount) in node.allocatable.iter() {
         if amount > 0 && !is_implicit_name(name) {
+            allocatable.set(name, amount);
+        }
+    }
+    // A taint on a device passes, and says nothing of the next node.
+    for (name, amount) in node.capacity.iter() {
+        if view.node.capacity.get(name).unwrap_or(0) == 0 && amount > 0 && !is_implicit_name(name) {
             allocatable.set(name, amount);
         }
     }

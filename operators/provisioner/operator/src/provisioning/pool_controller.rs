@@ -11,7 +11,9 @@ use seaworthy::{Access, Cluster};
 use seaworthy_planner::model::{CsiNode, Pod, Pool, Resources};
 
 use super::{Provisioner, pool_validation};
-use crate::api::{NodeClaim, NodePool, NodePoolStatus, pause_for, record_condition, time_until};
+use crate::api::{
+    NodeClaim, NodePool, NodePoolStatus, pause_for, real_time, record_condition, time_until,
+};
 use crate::cloud::Cloud;
 use crate::state::{
     Cached, ClaimLabels, Devices, NodeView, PoolSpec, StateNode, StatePools, claims_of_pool,
@@ -53,7 +55,7 @@ impl<C: Cloud> Reconciler for PoolReconciler<C> {
 
     async fn reconcile(&self, pool: &NodePool, cx: &mut Context) -> Result {
         let nodes = pool.status.as_ref().map_or(0, |status| status.nodes);
-        sleep(pause_for(nodes.try_into().unwrap_or(0))).await;
+        sleep(real_time(pause_for(nodes.try_into().unwrap_or(0)))).await;
         let class_name = &pool.class_ref().name;
         let class = cx.get::<C::Class>(class_name)?;
         let status = usage(cx, pool, class.and_then(|class| class.meta().generation))?;

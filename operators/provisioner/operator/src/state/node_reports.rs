@@ -62,6 +62,20 @@ impl NodeReports {
         }
     }
 
+    /// Takes in the further devices of a node on record. A driver may publish them bit by bit.
+    pub(crate) fn raise_devices(&mut self, instance_type: &str, report: &NodeReport) {
+        let mut reports = self.types.get_mut(instance_type).into_iter().flatten();
+        if let Some(known) = reports.find(|known| known.claim == report.claim) {
+            let mut allocatable = known.allocatable.resources();
+            for (name, amount) in report.allocatable.resources().iter() {
+                if name.contains('/') && allocatable.get(name) < Some(amount) {
+                    allocatable.set(name, amount);
+                }
+            }
+            known.allocatable = (&allocatable).into();
+        }
+    }
+
     /// Drops the old reports of nodes that have gone, and the types that there is no room for.
     pub(crate) fn prune(&mut self, exists: impl Fn(&str) -> bool, now: Timestamp) {
         self.types.retain(|_, reports| {
@@ -215,6 +229,18 @@ mod tests {
             let pods = kind.allocatable.get("pods").unwrap();
             assert_eq!((pods, kind.attach_slots[EBS_DRIVER]), expected, "{nodes:?}");
         }
+    }
+
+    #[test]
+    fn devices_that_are_published_late_count() {
+        let mut reports = NodeReports::default();
+        let first = json!({"pods": 20, "example.com/gpu": 1});
+        reports.add("m5.large", report(0, first, 24), false);
+        let later = report(0, json!({"pods": 99, "example.com/gpu": 8}), 24);
+        reports.raise_devices("m5.large", &later);
+        let known = reports.types["m5.large"][0].allocatable.resources();
+        let amounts = ["pods", "example.com/gpu"].map(|name| known.get(name));
+        assert_eq!(amounts, [Some(20), Some(8)]);
     }
 
     #[test]

@@ -137,6 +137,8 @@ impl Devices {
         for (class, counts) in self.classes.iter().zip(counts) {
             let implicit = implicit_name(class);
             let extended = self.extended_name(class);
+            let is_in_use = |name| requests.values().any(|all| all.get(name) > Some(0));
+            let has_two_names = is_in_use(&implicit) && extended.is_some_and(is_in_use);
             for StateNode { node, claim } in nodes.iter_mut() {
                 let count = counts.get(&*node.name).copied().unwrap_or_default();
                 if node.state == NodeState::InFlight {
@@ -147,7 +149,12 @@ impl Devices {
                 let requested = |name| requests.and_then(|all| all.get(name)).unwrap_or(0);
                 // A device plugin that offers the name has it to itself.
                 let served = extended.filter(|name| node.allocatable.get(name).unwrap_or(0) == 0);
-                offer(node, &implicit, count, served.map_or(0, requested));
+                let taken = match served {
+                    // Free under both names, one device could be promised to two pods that move.
+                    Some(_) if has_two_names => count.usable - requested(&implicit),
+                    _ => served.map_or(0, requested),
+                };
+                offer(node, &implicit, count, taken);
                 if let Some(name) = served {
                     offer(node, name, count, requested(&implicit));
                     // A driver that is late, or restarts, must not free the node's share of a limit.

@@ -299,3 +299,23 @@ fn a_pod_group_says_how_many_pods_must_start_together() {
         );
     }
 }
+
+#[test]
+fn one_free_device_is_not_promised_to_pods_that_ask_for_it_by_two_names() {
+    let answer = |names: [&str; 2], free: &[&str]| {
+        let dump = [
+            class("true"),
+            node("one"),
+            slice("one", (1, 1), named(free)),
+            pod("stays", Some("one"), "1"),
+            node("two"),
+            asking("first", Some("two"), names[0]),
+            asking("second", Some("two"), names[1]),
+        ];
+        command(&["explain", "node/two"], &dump).stdout
+    };
+    let with_room = answer([GPU, GPU], &["a", "b"]);
+    assert!(with_room.contains("It can go"), "{with_room}");
+    let without = answer([GPU, IMPLICIT], &["a"]);
+    assert!(without.contains("(PodUnplaceable)"), "{without}");
+}
