@@ -34,7 +34,7 @@ async fn only_the_pool_whose_pods_keep_changing_is_marked_as_busy() -> Result {
             env.running("app=busy", replicas as usize).await?;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        Result::Ok(())
+        Result::<()>::Ok(())
     };
     let is_busy = |pool: &DynamicObject| pool.annotations().contains_key(BUSY_UNTIL);
     tokio::select! {
