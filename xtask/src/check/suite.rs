@@ -40,6 +40,8 @@ const LONGEST: &[&str] = &[
     "rotation_and_healing",
     "goes_through_day_two",
     "an_install_takes_its_settings",
+    "a_script_that_leaks_a_child",
+    "an_app_that_is_short_of_nodes",
 ];
 /// Likewise, of those with hundreds of pods. They load the machine only some time after their
 /// start, and several together would miss their deadlines.
