@@ -7,6 +7,7 @@ use seaworthy::{Cluster, Result};
 use seaworthy_planner::model::{Owner, Pod};
 
 use super::scale;
+use crate::api::real_time;
 use crate::state::Cached;
 
 /// A batch closes this long after its last pod.
@@ -71,7 +72,7 @@ impl Batcher {
             };
             until = until.max(latest + timeout);
         }
-        until = until.min(first + BATCH_TIMEOUT);
+        until = until.min(first + real_time(BATCH_TIMEOUT));
         Ok((now < until).then(|| until - now))
     }
 }

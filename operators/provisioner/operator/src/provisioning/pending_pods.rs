@@ -19,7 +19,7 @@ use super::batcher::Batcher;
 use super::pod_events::PodEvents;
 use super::useless_nodes::failed_launches;
 use super::{Provisioner, Purpose, create_claims};
-use crate::api::{NodeClaim, PLANNED_PODS, time_left, time_until};
+use crate::api::{NodeClaim, PLANNED_PODS, real_time, time_left, time_until};
 use crate::cloud::Cloud;
 use crate::state::{Cached, NOMINATION_WINDOW, PENDING, StateNode, all_buffer_pods, on_node};
 
@@ -61,7 +61,7 @@ impl LastPlan {
         let pause = match self.batch_delay {
             Some(delay) => (self.took * OPEN_BATCH_FACTOR).min(delay.saturating_sub(self.took)),
             None if batcher.has_arrival_after(self.began) => Duration::ZERO,
-            None => (self.took * NO_ARRIVAL_FACTOR).min(MAX_PAUSE),
+            None => (self.took * NO_ARRIVAL_FACTOR).min(real_time(MAX_PAUSE)),
         };
         self.began + self.took + pause.max(self.took)
     }
